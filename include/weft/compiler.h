@@ -1,0 +1,45 @@
+// Reads a graph and compiles it. This header's symbols are in libweft_compiler; all the others' are in libweft_runtime.
+#pragma once
+
+#include "weft/vm.h"
+
+namespace weft {
+
+struct CompileOptions {
+  /// Values for free names, top-level constants and symbolic sizes: numbers or dtypes.
+  std::map<std::string, std::string> defines;
+  /// Which module, if the file holds several.
+  std::string module;
+  /// Compile only this public function; "main" also stands for the only one. Empty: all of them.
+  std::string function;
+  /// "cpu", "cpu:ARCH", "cuda" or "cuda:sm_NN". Empty: "cpu", and "cuda" if NVRTC is there.
+  std::vector<std::string> targets;
+  /// Leave CUDA code as source until a plan needs it. Such an executable is for running, not for saving.
+  bool build_cuda_on_first_use = false;
+  std::vector<std::string> disabled_passes;
+  std::function<void(const std::string& warning)> warn;
+};
+
+/// A graph that has been read. Errors have the form "path:line:column: message".
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  virtual Executable compile() const = 0;
+  /// `form` is "ir", "ir:PASS", "kernels", "bytecode", "llvm", "asm" or "cuda".
+  virtual std::string emit(const std::string& form) const = 0;
+  /// Runs a function of the unoptimised program on the interpreter: slow, and the definition of the right answer.
+  /// The inputs are left as they are.
+  virtual std::vector<Tensor> interpret(const std::string& function, const std::vector<Tensor>& inputs,
+                                        const VMOptions& options = {}) const = 0;
+};
+
+/// `path` only names `text` in messages.
+WEFT_API std::unique_ptr<Program> parse_program(const std::string& path, std::string_view text,
+                                                const CompileOptions& options = {});
+WEFT_API std::unique_ptr<Program> read_program(const std::string& path, const CompileOptions& options = {});
+
+}  // namespace weft
+
+/// For a process that opens the compiler with dlopen: the address of weft::read_program.
+extern "C" WEFT_API decltype(&weft::read_program) weft_read_program_address();

@@ -1,0 +1,113 @@
+// Runs the functions of an executable.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "weft/executable.h"
+
+namespace weft {
+
+namespace vm {
+class Machine;
+}
+
+/// The target of `R.call_packed` and its kin. Its arguments are on the host; a string is a vector of uint8.
+using HostFunction = std::function<std::vector<Tensor>(std::span<const Tensor> arguments)>;
+
+struct VMOptions {
+  /// Empty: each region of the graph goes where it is predicted to be fastest.
+  std::optional<DeviceKind> device;
+  /// Which GPU to use, whether by choice or by `device`.
+  int gpu_index = 0;
+  /// CPU threads, the caller's among them. 0: as many as this process may use.
+  int threads = 0;
+  /// How many calls share the one-time cost of opening the GPU. 0: so many that it does not count.
+  int64_t expected_calls = 0;
+  std::map<std::string, HostFunction, std::less<>> host_functions;
+};
+
+/// Where the caller wants the results. Moving them there is part of a plan's price.
+enum class ResultsOn : uint8_t { Host, Gpu, EitherDevice };
+
+/// What one way of running a region was predicted to cost, in microseconds.
+struct PlanPrice {
+  DeviceKind device = DeviceKind::Cpu;
+  double compute_us = 0;
+  double launch_us = 0;
+  double transfer_us = 0;
+  /// This call's share of opening the GPU.
+  double startup_us = 0;
+  int64_t transfer_bytes = 0;
+  /// One line for each kernel: its name, and the rule that scheduled it.
+  std::vector<std::string> kernels;
+
+  double total_us() const { return compute_us + launch_us + transfer_us + startup_us; }
+};
+
+/// The latest choice made for one straight-line region of a function.
+struct Placement {
+  std::string region;
+  std::vector<PlanPrice> plans;
+  DeviceKind chosen = DeviceKind::Cpu;
+  std::string reason;
+};
+
+/// Totals for one kernel, or for one direction of copying.
+struct ProfileRow {
+  std::string name;
+  std::string source;
+  std::string rule;
+  DeviceKind device = DeviceKind::Cpu;
+  int64_t calls = 0;
+  double total_us = 0;
+  int64_t bytes = 0;
+  int64_t operations = 0;
+};
+
+/// A function bound to a VM, which it must not outlive.
+class WEFT_API Function {
+ public:
+  /// Fills `results`, dropping what they held, and returns once all the work is done. The inputs may be on either
+  /// device. After the first call at given sizes, this does not allocate from the heap.
+  void call(std::span<const Tensor> inputs, std::span<Tensor> results, ResultsOn where = ResultsOn::Host) const;
+  /// Like `call`, but GPU work may still be running on return: VM::wait completes it and reports its errors.
+  void enqueue(std::span<const Tensor> inputs, std::span<Tensor> results) const;
+  /// Like `call`, returning results on the host.
+  std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
+
+  const Signature& signature() const;
+
+ private:
+  friend class VM;
+  Function(vm::Machine* machine, int index) : machine_(machine), index_(index) {}
+
+  vm::Machine* machine_;
+  int index_;
+};
+
+/// Cheap to make, and for one thread at a time. Results outlive it.
+class WEFT_API VM {
+ public:
+  /// Throws if `options` name a GPU that cannot be used. Otherwise the GPU is opened only when a plan needs it.
+  explicit VM(const Executable& executable, VMOptions options = {});
+  VM(VM&&) noexcept;
+  VM& operator=(VM&&) noexcept;
+  ~VM();
+
+  /// See Executable::function.
+  Function function(std::string_view name = {});
+  void wait();
+  /// Makes the call in progress throw, at its next loop turn or function call. Safe from any thread.
+  void cancel();
+
+  /// Why each region that has run went where it did.
+  std::vector<Placement> explain() const;
+  /// Runs `calls` with every kernel and copy timed on its own device.
+  std::vector<ProfileRow> profile(const std::function<void()>& calls);
+
+ private:
+  std::unique_ptr<vm::Machine> machine_;
+};
+
+}  // namespace weft

@@ -1,0 +1,55 @@
+// Reading files, and replacing them whole. Errors name the path and the system's reason.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace weft {
+
+/// Bytes, and whatever keeps them alive.
+struct SharedBytes {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
+};
+
+/// Reads from start to end, so pipes work too.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  /// Reads `size` bytes, or fewer at the end of the file; returns how many.
+  int64_t read(void* into, int64_t size);
+  std::string read_text(int64_t size);
+  /// The length of a regular file, and -1 for anything else.
+  int64_t size() const { return size_; }
+  /// The whole file, read-only and aligned to a page.
+  SharedBytes map();
+
+ private:
+  std::string path_;
+  int descriptor_;
+  int64_t size_ = -1;
+};
+
+/// A file written beside its destination, and moved into place by `commit`. Dropped before that, it leaves no trace.
+class StagedFile {
+ public:
+  StagedFile(std::string path, std::initializer_list<std::string_view> pieces);
+  StagedFile(StagedFile&& other) noexcept;
+  StagedFile& operator=(StagedFile&&) = delete;
+  ~StagedFile();
+
+  void commit();
+
+ private:
+  std::string path_;
+  std::string temporary_;
+};
+
+}  // namespace weft

@@ -1,0 +1,55 @@
+#include "vm/base/host_builtins.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "vm/base/shape.h"
+#include "vm/base/text.h"
+
+namespace weft {
+namespace {
+
+std::string fill_format(std::span<const Tensor> arguments) {
+  if (arguments.empty()) return {};
+  std::string text(static_cast<const char*>(arguments[0].data()), arguments[0].size_bytes());
+  size_t next = 0;
+  for (const Tensor& value : arguments.subspan(1)) {
+    std::string shown = elements_text(value);
+    next = text.find("{}", next);
+    if (next == std::string::npos) {
+      text += (text.empty() ? "" : " ") + shown;
+    } else {
+      text.replace(next, 2, shown);
+      next += shown.size();
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+std::vector<Tensor> call_host_function(const std::map<std::string, HostFunction, std::less<>>& registered,
+                                       std::string_view name, std::string_view place, std::span<const Tensor> arguments,
+                                       size_t result_count) {
+  std::vector<Tensor> results;
+  if (auto found = registered.find(name); found != registered.end()) {
+    results = found->second(arguments);
+  } else if (name == kPrintFunction) {
+    // Not stdout, which may be carrying JSON.
+    std::fputs((fill_format(arguments) + "\n").c_str(), stderr);
+  } else if (name == kFailFunction) {
+    fail("{}: {}", place, fill_format(arguments));
+  } else {
+    fail("{}: the host has registered no function named {}", place, quote(name));
+  }
+  if (results.size() < result_count) {
+    fail("{}: expected {} from {}, found {}", place, counted(result_count, "result"), quote(name), results.size());
+  }
+  results.resize(result_count);
+  if (!std::ranges::all_of(results, [](const Tensor& result) { return static_cast<bool>(result); })) {
+    fail("{}: {} returned a null tensor", place, quote(name));
+  }
+  return results;
+}
+
+}  // namespace weft

@@ -1,0 +1,17 @@
+// Calls from a graph to the host: functions that the user registered, and the two that Weft provides.
+#pragma once
+
+#include "weft/vm.h"
+
+namespace weft {
+
+/// Both take a format, as a vector of uint8, and then the values for its `{}` marks.
+constexpr std::string_view kPrintFunction = "weft.print";
+constexpr std::string_view kFailFunction = "weft.fail";
+
+/// Errors start with `place`. Any results beyond `result_count` are dropped.
+std::vector<Tensor> call_host_function(const std::map<std::string, HostFunction, std::less<>>& registered,
+                                       std::string_view name, std::string_view place, std::span<const Tensor> arguments,
+                                       size_t result_count);
+
+}  // namespace weft

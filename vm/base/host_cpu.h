@@ -1,0 +1,17 @@
+// What this machine's processor offers.
+#pragma once
+
+#include <string>
+
+namespace weft {
+
+/// The x86-64 microarchitecture level, from 1 (SSE2) by 3 (AVX2) to 4 (AVX-512).
+int host_cpu_level();
+
+/// "x86-64", "x86-64-v2" and so on.
+std::string cpu_level_name(int level);
+
+/// How many cores this process may use, given its affinity and its container's quota.
+int usable_cores();
+
+}  // namespace weft

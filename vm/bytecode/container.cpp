@@ -1,0 +1,117 @@
+#include "vm/bytecode/container.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "vm/base/shape.h"
+#include "vm/base/text.h"
+
+namespace weft::bytecode {
+namespace {
+
+constexpr uint64_t kAlignment = 64;
+
+// Little-endian, like the FlatBuffer. The magic and the version keep their places in every later format.
+struct Header {
+  std::array<char, 8> magic;
+  uint64_t format_version;
+  uint64_t table_bytes;
+  uint64_t table_checksum;
+  uint64_t constants_bytes;
+  std::array<uint64_t, 2> reserved;
+  uint64_t header_checksum;
+};
+static_assert(sizeof(Header) == kAlignment);
+
+uint64_t aligned(uint64_t offset) { return (offset + kAlignment - 1) / kAlignment * kAlignment; }
+
+uint64_t checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+uint64_t checksum(const Header& header) { return XXH3_64bits(&header, offsetof(Header, header_checksum)); }
+
+void check_constants(const Container& container) {
+  uint64_t end = 0;
+  size_t index = 0;
+  for (const schema::Constant* constant : *container.executable->constants()) {
+    if (constant->dtype() >= kDTypeCount) fail("constant {} has the unknown dtype {}", index, constant->dtype());
+    uint64_t bytes = aligned(checked_size_bytes(static_cast<DType>(constant->dtype()), as_span(constant->shape())));
+    if (constant->offset() != end || bytes > container.constants.size() - end) {
+      fail("constant {} lies outside the constants section", index);
+    }
+    if (checksum(container.constants.substr(end, bytes)) != constant->checksum()) {
+      fail("the file is damaged: constant {} does not match its checksum", index);
+    }
+    end += bytes;
+    ++index;
+  }
+}
+
+}  // namespace
+
+SharedBytes write_container(schema::ExecutableT& executable, const std::vector<std::string_view>& constants) {
+  Header header{};
+  for (size_t i = 0; i < constants.size(); ++i) {
+    // Each checksum covers the padding too, so that no byte of the file is unchecked.
+    static constexpr std::array<char, kAlignment> kPadding{};
+    XXH3_state_t state;
+    XXH3_64bits_reset(&state);
+    XXH3_64bits_update(&state, constants[i].data(), constants[i].size());
+    XXH3_64bits_update(&state, kPadding.data(), aligned(constants[i].size()) - constants[i].size());
+    executable.constants[i]->checksum = XXH3_64bits_digest(&state);
+    executable.constants[i]->offset = header.constants_bytes;
+    header.constants_bytes += aligned(constants[i].size());
+  }
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(schema::Executable::Pack(builder, &executable));
+  header.table_bytes = aligned(builder.GetSize());
+
+  size_t size = sizeof header + header.table_bytes + header.constants_bytes;
+  std::shared_ptr<char> file(static_cast<char*>(std::aligned_alloc(kAlignment, size)), std::free);
+  if (!file) fail("out of host memory: the executable needs {} bytes", size);
+  std::memset(file.get(), 0, size);
+  char* table = file.get() + sizeof header;
+  std::memcpy(table, builder.GetBufferPointer(), builder.GetSize());
+  for (size_t i = 0; i < constants.size(); ++i) {
+    std::ranges::copy(constants[i], table + header.table_bytes + executable.constants[i]->offset);
+  }
+  std::ranges::copy(kMagic, header.magic.begin());
+  header.format_version = kFormatVersion;
+  header.table_checksum = checksum({table, header.table_bytes});
+  header.header_checksum = checksum(header);
+  std::memcpy(file.get(), &header, sizeof header);
+  return {{file.get(), size}, file};
+}
+
+Container open_container(std::string_view file) {
+  if (!kMagic.starts_with(file.substr(0, kMagic.size()))) fail("not a .weft file: it does not start with \\x89WEFT");
+  Header header{};
+  if (file.size() < sizeof header) {
+    fail("the file is truncated: expected a header of {} bytes, found {}", sizeof header, counted(file.size(), "byte"));
+  }
+  std::memcpy(&header, file.data(), sizeof header);
+  if (header.format_version != kFormatVersion) {
+    fail("expected format version {}, found {}; use a newer Weft, or compile the graph again", kFormatVersion,
+         header.format_version);
+  }
+  if (checksum(header) != header.header_checksum || header.table_bytes >= FLATBUFFERS_MAX_BUFFER_SIZE ||
+      header.table_bytes % kAlignment != 0 || header.constants_bytes > kMaxTensorBytes) {
+    fail("the file is damaged: its header does not match its checksum");
+  }
+  uint64_t expected = sizeof header + header.table_bytes + header.constants_bytes;
+  if (file.size() != expected) {
+    fail("the file is {}: expected {} bytes, found {}", file.size() < expected ? "truncated" : "too long", expected,
+         file.size());
+  }
+  std::string_view table = file.substr(sizeof header, header.table_bytes);
+  if (checksum(table) != header.table_checksum) fail("the file is damaged: its code does not match its checksum");
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(table.data()), table.size());
+  if (!schema::VerifyExecutableBuffer(verifier)) fail("the file is damaged: its tables are malformed");
+  Container container{schema::GetExecutable(table.data()), file.substr(sizeof header + header.table_bytes)};
+  check_constants(container);
+  return container;
+}
+
+}  // namespace weft::bytecode

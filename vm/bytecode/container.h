@@ -1,0 +1,37 @@
+// The frame of a .weft file: a header, the FlatBuffer of executable.fbs, and the constants, each aligned so that it
+// can be used where it is mapped. The header, the FlatBuffer and each constant have a checksum of their own.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "vm/base/file.h"
+#include "vm/bytecode/executable_generated.h"
+
+namespace weft::bytecode {
+
+constexpr uint32_t kFormatVersion = 1;
+constexpr std::string_view kMagic = "\x89WEFT\r\n\x1a";
+
+struct Container {
+  const schema::Executable* executable = nullptr;
+  std::string_view constants;
+};
+
+/// Fills in each constant's offset and checksum from its bytes in `constants`, and frames it all.
+SharedBytes write_container(schema::ExecutableT& executable, const std::vector<std::string_view>& constants);
+
+/// Checks the frame, the checksums and the FlatBuffer's structure. What the tables say is for the verifier to check.
+Container open_container(std::string_view file);
+
+template <class T>
+std::span<const T> as_span(const flatbuffers::Vector<T>* vector) {
+  return {vector->data(), vector->size()};
+}
+
+inline std::string_view as_bytes(const flatbuffers::Vector<uint8_t>* vector) {
+  return {reinterpret_cast<const char*>(vector->data()), vector->size()};
+}
+
+}  // namespace weft::bytecode

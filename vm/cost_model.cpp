@@ -1,0 +1,51 @@
+#include "vm/cost_model.h"
+
+#include <algorithm>
+
+namespace weft::vm {
+namespace {
+
+struct Amounts {
+  double bytes;
+  double operations;
+  double serial_steps;
+};
+
+double cpu_time_us(const MachineProfile& machine, int threads, Amounts work) {
+  bool cached = work.bytes <= machine.cpu_cache_bytes;
+  double alone = std::max(work.bytes / (cached ? machine.cpu_cache_bytes_per_us : machine.cpu_core_bytes_per_us),
+                          work.operations / machine.cpu_core_operations_per_us);
+  double width = std::clamp(work.operations / std::max(work.serial_steps, 1.0), 1.0, static_cast<double>(threads));
+  double shared = machine.cpu_fork_us + std::max(alone / width, work.bytes / machine.cpu_memory_bytes_per_us);
+  return std::max(std::min(alone, shared), work.serial_steps * machine.cpu_serial_step_us);
+}
+
+double gpu_time_us(const MachineProfile& machine, Amounts work) {
+  return std::max({work.bytes / machine.gpu_bytes_per_us, work.operations / machine.gpu_operations_per_us,
+                   work.serial_steps * machine.gpu_serial_step_us});
+}
+
+}  // namespace
+
+PlanPrice price_plan(const MachineProfile& machine, DeviceKind device, int threads, std::span<const KernelWork> kernels,
+                     Transfers uploads, Transfers downloads) {
+  PlanPrice price;
+  price.device = device;
+  bool on_cpu = device == DeviceKind::Cpu;
+  for (const KernelWork& kernel : kernels) {
+    Amounts work{static_cast<double>(kernel.bytes), static_cast<double>(kernel.operations),
+                 static_cast<double>(kernel.serial_steps)};
+    auto repeats = static_cast<double>(kernel.repeats);
+    price.compute_us += repeats * (on_cpu ? cpu_time_us(machine, threads, work) : gpu_time_us(machine, work));
+    price.launch_us += repeats * (on_cpu ? machine.cpu_call_us : machine.gpu_launch_us);
+  }
+  if (!on_cpu) price.launch_us += machine.gpu_wait_us;
+  price.transfer_bytes = uploads.bytes + downloads.bytes;
+  price.transfer_us = static_cast<double>(uploads.count + downloads.count) * machine.transfer_us +
+                      static_cast<double>(downloads.count) * machine.gpu_wait_us +
+                      static_cast<double>(uploads.bytes) / machine.upload_bytes_per_us +
+                      static_cast<double>(downloads.bytes) / machine.download_bytes_per_us;
+  return price;
+}
+
+}  // namespace weft::vm

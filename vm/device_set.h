@@ -1,0 +1,88 @@
+// The devices as one VM sees them: its CPU context, its GPU stream and its arenas. The GPU is opened on first use.
+#pragma once
+
+#include "vm/image.h"
+#include "vm/profiler.h"
+#include "vm/tensor_register.h"
+
+namespace weft::vm {
+
+class DeviceSet {
+ public:
+  DeviceSet(const Image& image, const VMOptions& options);
+
+  int threads() const { return static_cast<int>(context_.threads); }
+  int gpu_index() const { return gpu_index_; }
+  std::atomic<int64_t>& cancelled() { return context_.cancelled; }
+  void set_profiler(Profiler* profiler) { profiler_ = profiler; }
+  Profiler* profiler() const { return profiler_; }
+
+  /// Opens the GPU and loads the executable's code onto it. Throws if either fails.
+  void prepare_gpu();
+
+  TensorBlock* allocate(DeviceKind device, DType dtype, std::span<const int64_t> shape) {
+    return device == DeviceKind::Cpu ? host_pool_.allocate(dtype, shape) : stream().allocate(dtype, shape);
+  }
+  /// The start of at least `bytes`, valid until the next call for the same device.
+  char* arena(DeviceKind device, int64_t bytes);
+
+  void ensure_on(TensorRegister& tensor, DeviceKind device) {
+    if (tensor->device.kind != device) switch_device(tensor, device);
+    if (device == DeviceKind::Cuda) stream().use(tensor.current.block);
+  }
+  /// Between any two blocks of equal size.
+  void copy(TensorBlock* to, TensorBlock* from);
+
+  void run_on_cpu(uint32_t launch, const int64_t* arguments) {
+    const Launch& site = launches_[launch];
+    context_.first_check = site.first_check;
+    if (profiler_ != nullptr) return run_on_cpu_timed(launch, arguments);
+    if (site.cpu_kernel(arguments, &context_) != 0) fail_on(std::exchange(context_.failure, {}));
+  }
+  /// `arguments` has room for two more than `count`.
+  void run_on_gpu(uint32_t launch, int64_t blocks, int64_t* arguments, size_t count);
+
+  /// Completes the GPU's work, and throws if a kernel failed.
+  void wait() {
+    if (gpu_busy_) wait_for_gpu();
+  }
+  /// Throws if a kernel is already known to have failed.
+  void poll() {
+    if (gpu_busy_) raise_gpu_failure();
+  }
+  /// Completes the work of a call that has failed already, and forgets what else went wrong with it.
+  void abandon() noexcept;
+
+ private:
+  struct Launch {
+    CpuKernel cpu_kernel = nullptr;
+    uint32_t kernel = 0;
+    uint32_t first_check = 0;
+    int threads = 0;
+    bool can_fail = false;
+  };
+
+  GpuStream& stream() {
+    if (!stream_) stream_ = open_gpu(gpu_index_).create_stream();
+    gpu_busy_ = true;
+    return *stream_;
+  }
+  void switch_device(TensorRegister& tensor, DeviceKind device);
+  void run_on_cpu_timed(uint32_t launch, const int64_t* arguments);
+  void wait_for_gpu();
+  void raise_gpu_failure();
+  [[noreturn]] void fail_on(KernelFailure failure) const;
+
+  const Image& image_;
+  int gpu_index_;
+  MemoryPool& host_pool_ = host_pool();
+  KernelContext context_;
+  std::vector<Launch> launches_;
+  std::array<Tensor, 2> arenas_;
+  const GpuResidents* residents_ = nullptr;
+  std::unique_ptr<GpuStream> stream_;
+  bool gpu_busy_ = false;
+  Profiler* profiler_ = nullptr;
+};
+
+}  // namespace weft::vm

@@ -1,0 +1,64 @@
+#include "vm/devices/cpu_context.h"
+
+#include <vector>
+
+#include "vm/devices/thread_pool.h"
+#include "weft/tensor.h"
+
+namespace weft::vm {
+namespace {
+
+void record(KernelContext* context, KernelFailure failure) {
+  int64_t none = KernelFailure::kNone;
+  if (std::atomic_ref(context->failure.check).compare_exchange_strong(none, failure.check)) {
+    context->failure.first_value = failure.first_value;
+    context->failure.second_value = failure.second_value;
+  }
+}
+
+void report(KernelContext* context, int64_t check, int64_t first_value, int64_t second_value) {
+  record(context,
+         {check == KernelFailure::kCancelled ? check : 1 + context->first_check + check, first_value, second_value});
+}
+
+bool has_failed(KernelContext* context) {
+  return std::atomic_ref(context->failure.check).load() != KernelFailure::kNone;
+}
+
+int32_t parallel_for(KernelContext* context, ParallelBody body, const void* captures, int64_t count) {
+  struct Loop {
+    KernelContext* context;
+    ParallelBody body;
+    const void* captures;
+  } loop{context, body, captures};
+  auto run_range = [](void* state, int64_t begin, int64_t end) {
+    auto* running = static_cast<Loop*>(state);
+    if (!has_failed(running->context)) running->body(running->captures, running->context, begin, end);
+  };
+  run_in_parallel(static_cast<int>(context->threads), count, run_range, &loop);
+  return has_failed(context) ? 1 : 0;
+}
+
+void* workspace(KernelContext* context, int64_t slot, int64_t bytes) {
+  thread_local std::vector<Tensor> slots;
+  try {
+    if (slot >= std::ssize(slots)) slots.resize(slot + 1);
+    if (!slots[slot] || slots[slot].size_bytes() < bytes) slots[slot] = Tensor::empty(DType::UInt8, {&bytes, 1});
+    return slots[slot].data();
+  } catch (const std::exception&) {
+    // Generated code has no unwind tables.
+    record(context, {KernelFailure::kOutOfMemory, bytes, 0});
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+void prepare_context(KernelContext& context, int threads) {
+  context.parallel_for = parallel_for;
+  context.workspace = workspace;
+  context.report = report;
+  context.threads = threads;
+}
+
+}  // namespace weft::vm

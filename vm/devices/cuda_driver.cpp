@@ -1,0 +1,68 @@
+#include "vm/devices/cuda_driver.h"
+
+#include "vm/base/shared_library.h"
+
+namespace weft::vm {
+namespace {
+
+constexpr int kOldestDriver = 12000;
+
+CudaDriver load_driver() {
+  SharedLibrary library("the NVIDIA driver", {"libcuda.so.1"});
+  CudaDriver driver{};
+  library.bind(driver.init, "cuInit");
+  library.bind(driver.driver_version, "cuDriverGetVersion");
+  library.bind(driver.error_name, "cuGetErrorName");
+  library.bind(driver.error_string, "cuGetErrorString");
+  library.bind(driver.device_count, "cuDeviceGetCount");
+  library.bind(driver.device_get, "cuDeviceGet");
+  library.bind(driver.device_attribute, "cuDeviceGetAttribute");
+  library.bind(driver.primary_context_retain, "cuDevicePrimaryCtxRetain");
+  library.bind(driver.context_get_current, "cuCtxGetCurrent");
+  library.bind(driver.context_set_current, "cuCtxSetCurrent");
+  library.bind(driver.context_synchronize, "cuCtxSynchronize");
+  library.bind(driver.memory_allocate, "cuMemAlloc_v2");
+  library.bind(driver.memory_free, "cuMemFree_v2");
+  library.bind(driver.host_allocate, "cuMemHostAlloc");
+  library.bind(driver.host_free, "cuMemFreeHost");
+  library.bind(driver.copy_to_device, "cuMemcpyHtoDAsync_v2");
+  library.bind(driver.copy_to_host, "cuMemcpyDtoHAsync_v2");
+  library.bind(driver.copy_on_device, "cuMemcpyDtoDAsync_v2");
+  library.bind(driver.stream_create, "cuStreamCreate");
+  library.bind(driver.stream_destroy, "cuStreamDestroy_v2");
+  library.bind(driver.stream_synchronize, "cuStreamSynchronize");
+  library.bind(driver.event_create, "cuEventCreate");
+  library.bind(driver.event_destroy, "cuEventDestroy_v2");
+  library.bind(driver.event_record, "cuEventRecord");
+  library.bind(driver.event_elapsed, "cuEventElapsedTime");
+  library.bind(driver.module_load, "cuModuleLoadData");
+  library.bind(driver.module_unload, "cuModuleUnload");
+  library.bind(driver.module_function, "cuModuleGetFunction");
+  library.bind(driver.launch, "cuLaunchKernel");
+
+  driver.check(driver.init(0), "cuInit");
+  int version = 0;
+  driver.check(driver.driver_version(&version), "cuDriverGetVersion");
+  if (version < kOldestDriver) {
+    fail("the NVIDIA driver is too old: expected support for CUDA 12.0, found {}.{}", version / 1000,
+         version % 1000 / 10);
+  }
+  return driver;
+}
+
+}  // namespace
+
+const CudaDriver& CudaDriver::get() {
+  static const CudaDriver driver = load_driver();
+  return driver;
+}
+
+void CudaDriver::fail_on(Status status, const char* call) const {
+  const char* name = nullptr;
+  const char* reason = nullptr;
+  if (error_name(status, &name) != 0 || error_string(status, &reason) != 0)
+    fail("{} failed with code {}", call, status);
+  fail("{} failed: {} ({})", call, reason, name);
+}
+
+}  // namespace weft::vm

@@ -1,0 +1,62 @@
+// The few CUDA driver calls that Weft makes, bound at run time so that building needs no toolkit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::vm {
+
+struct CudaDriver {
+  using Status = int;
+  using Handle = void*;
+  using Address = uint64_t;
+
+  static constexpr Status kOutOfMemory = 2;
+  static constexpr int kComputeCapabilityMajor = 75;
+  static constexpr int kComputeCapabilityMinor = 76;
+  static constexpr unsigned kStreamNonBlocking = 1;
+  static constexpr unsigned kHostMemoryMapped = 2;
+
+  /// Loads and initialises the driver on first use. Throws if that fails.
+  static const CudaDriver& get();
+
+  /// Throws unless `status` is success, naming `call` and the driver's reason.
+  void check(Status status, const char* call) const {
+    if (status != 0) fail_on(status, call);
+  }
+  [[noreturn]] void fail_on(Status status, const char* call) const;
+
+  Status (*init)(unsigned flags);
+  Status (*driver_version)(int* version);
+  Status (*error_name)(Status status, const char** name);
+  Status (*error_string)(Status status, const char** text);
+  Status (*device_count)(int* count);
+  Status (*device_get)(int* device, int ordinal);
+  Status (*device_attribute)(int* value, int attribute, int device);
+  Status (*primary_context_retain)(Handle* context, int device);
+  Status (*context_get_current)(Handle* context);
+  Status (*context_set_current)(Handle context);
+  Status (*context_synchronize)();
+  Status (*memory_allocate)(Address* address, size_t bytes);
+  Status (*memory_free)(Address address);
+  Status (*host_allocate)(void** memory, size_t bytes, unsigned flags);
+  Status (*host_free)(void* memory);
+  Status (*copy_to_device)(Address to, const void* from, size_t bytes, Handle stream);
+  Status (*copy_to_host)(void* to, Address from, size_t bytes, Handle stream);
+  Status (*copy_on_device)(Address to, Address from, size_t bytes, Handle stream);
+  Status (*stream_create)(Handle* stream, unsigned flags);
+  Status (*stream_destroy)(Handle stream);
+  Status (*stream_synchronize)(Handle stream);
+  Status (*event_create)(Handle* event, unsigned flags);
+  Status (*event_destroy)(Handle event);
+  Status (*event_record)(Handle event, Handle stream);
+  Status (*event_elapsed)(float* milliseconds, Handle start, Handle end);
+  Status (*module_load)(Handle* module, const void* image);
+  Status (*module_unload)(Handle module);
+  Status (*module_function)(Handle* function, Handle module, const char* name);
+  Status (*launch)(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, Handle stream, void** parameters,
+                   void** extra);
+};
+
+}  // namespace weft::vm

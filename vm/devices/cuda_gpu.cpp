@@ -1,0 +1,252 @@
+#include "vm/devices/cuda_gpu.h"
+
+#include "vm/base/text.h"
+#include "vm/devices/cuda_driver.h"
+
+namespace weft::vm {
+namespace {
+
+using Handle = CudaDriver::Handle;
+
+CudaDriver::Address address_of(const void* pointer) { return reinterpret_cast<CudaDriver::Address>(pointer); }
+
+// Makes a context current for one scope. The caller's own, if they had one, is current again afterwards.
+class ContextScope {
+ public:
+  ContextScope(const CudaDriver& driver, Handle context) noexcept : driver_(driver) {
+    driver.context_get_current(&previous_);
+    if (previous_ == context) {
+      previous_ = nullptr;
+    } else {
+      driver.context_set_current(context);
+    }
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    if (previous_ != nullptr) driver_.context_set_current(previous_);
+  }
+
+ private:
+  const CudaDriver& driver_;
+  Handle previous_ = nullptr;
+};
+
+struct Context {
+  const CudaDriver& driver;
+  Handle handle = nullptr;
+
+  ContextScope enter() const { return {driver, handle}; }
+};
+
+// The one owner of a driver handle.
+struct Destroy {
+  const Context* context;
+  CudaDriver::Status (*destroy)(Handle);
+
+  void operator()(Handle handle) const noexcept {
+    ContextScope scope = context->enter();
+    destroy(handle);
+  }
+};
+using OwnedHandle = std::unique_ptr<void, Destroy>;
+
+class CudaModule final : public GpuModule {
+ public:
+  CudaModule(const Context& context, const void* image)
+      : context_(context), module_(nullptr, {&context, context.driver.module_unload}) {
+    ContextScope scope = context.enter();
+    Handle module = nullptr;
+    context.driver.check(context.driver.module_load(&module, image), "cuModuleLoadData");
+    module_.reset(module);
+  }
+
+  GpuKernel find(const std::string& symbol) override {
+    ContextScope scope = context_.enter();
+    Handle function = nullptr;
+    context_.driver.check(context_.driver.module_function(&function, module_.get(), symbol.c_str()),
+                          "cuModuleGetFunction");
+    return function;
+  }
+
+ private:
+  const Context& context_;
+  OwnedHandle module_;
+};
+
+class CudaStream final : public GpuStream {
+ public:
+  CudaStream(Gpu& gpu, const Context& context)
+      : GpuStream(gpu),
+        context_(context),
+        driver_(context.driver),
+        stream_(nullptr, {&context, driver_.stream_destroy}),
+        failure_(nullptr, {&context, driver_.host_free}) {
+    ContextScope scope = context.enter();
+    Handle stream = nullptr;
+    driver_.check(driver_.stream_create(&stream, CudaDriver::kStreamNonBlocking), "cuStreamCreate");
+    stream_.reset(stream);
+  }
+
+  ~CudaStream() override {
+    ContextScope scope = context_.enter();
+    driver_.stream_synchronize(stream_.get());
+  }
+
+  void upload(void* to, const void* from, int64_t bytes) override {
+    ContextScope scope = context_.enter();
+    driver_.check(driver_.copy_to_device(address_of(to), from, bytes, stream_.get()), "cuMemcpyHtoDAsync");
+  }
+
+  void download(void* to, const void* from, int64_t bytes) override {
+    ContextScope scope = context_.enter();
+    driver_.check(driver_.copy_to_host(to, address_of(from), bytes, stream_.get()), "cuMemcpyDtoHAsync");
+    wait();
+  }
+
+  void copy(void* to, const void* from, int64_t bytes) override {
+    ContextScope scope = context_.enter();
+    driver_.check(driver_.copy_on_device(address_of(to), address_of(from), bytes, stream_.get()), "cuMemcpyDtoDAsync");
+  }
+
+  void launch(GpuKernel kernel, int64_t blocks, int threads, std::span<const int64_t> arguments) override {
+    if (blocks > INT32_MAX) fail("a GPU kernel may have at most {} blocks, found {}", INT32_MAX, blocks);
+    // Every parameter is 8 bytes, so the arguments already have the layout of the kernel's parameter buffer.
+    size_t bytes = arguments.size_bytes();
+    // NOLINTBEGIN(performance-no-int-to-ptr): the driver's CU_LAUNCH_PARAM_BUFFER_POINTER and _SIZE tags
+    std::array<void*, 5> extra = {reinterpret_cast<void*>(1), const_cast<int64_t*>(arguments.data()),
+                                  reinterpret_cast<void*>(2), &bytes, nullptr};
+    // NOLINTEND(performance-no-int-to-ptr)
+    ContextScope scope = context_.enter();
+    driver_.check(driver_.launch(const_cast<Handle>(kernel), blocks, 1, 1, threads, 1, 1, 0, stream_.get(), nullptr,
+                                 arguments.empty() ? nullptr : extra.data()),
+                  "cuLaunchKernel");
+  }
+
+  void wait() override {
+    ContextScope scope = context_.enter();
+    driver_.check(driver_.stream_synchronize(stream_.get()), "cuStreamSynchronize");
+  }
+
+  double time(const std::function<void()>& enqueue) override {
+    ContextScope scope = context_.enter();
+    OwnedHandle start = create_event();
+    OwnedHandle end = create_event();
+    driver_.check(driver_.event_record(start.get(), stream_.get()), "cuEventRecord");
+    enqueue();
+    driver_.check(driver_.event_record(end.get(), stream_.get()), "cuEventRecord");
+    wait();
+    float milliseconds = 0;
+    driver_.check(driver_.event_elapsed(&milliseconds, start.get(), end.get()), "cuEventElapsedTime");
+    return milliseconds * 1e3;
+  }
+
+  void* failure_record() override {
+    if (!record_) {
+      ContextScope scope = context_.enter();
+      void* memory = nullptr;
+      driver_.check(driver_.host_allocate(&memory, sizeof(KernelFailure), CudaDriver::kHostMemoryMapped),
+                    "cuMemHostAlloc");
+      failure_.reset(new (memory) KernelFailure);
+      record_ = TensorBlock::adopt(allocate(DType::UInt8, std::array<int64_t, 1>{sizeof(GpuFailureRecord)}));
+      clear_record();
+    }
+    return record_.data();
+  }
+
+  KernelFailure take_failure() override {
+    if (!record_ || std::atomic_ref(failure().check).load() == KernelFailure::kNone) return {};
+    wait();
+    KernelFailure taken = std::exchange(failure(), {});
+    clear_record();
+    return taken;
+  }
+
+ private:
+  KernelFailure& failure() { return *static_cast<KernelFailure*>(failure_.get()); }
+
+  void clear_record() {
+    // With unified addressing, mapped host memory has the same address on the device.
+    GpuFailureRecord record{.claimed = 0, .failure = &failure()};
+    upload(record_.data(), &record, sizeof record);
+  }
+
+  OwnedHandle create_event() {
+    Handle event = nullptr;
+    driver_.check(driver_.event_create(&event, 0), "cuEventCreate");
+    return {event, {&context_, driver_.event_destroy}};
+  }
+
+  const Context& context_;
+  const CudaDriver& driver_;
+  OwnedHandle stream_;
+  OwnedHandle failure_;
+  Tensor record_;
+};
+
+class CudaGpu final : public Gpu {
+ public:
+  explicit CudaGpu(int index) : Gpu(index), driver_(CudaDriver::get()), context_{driver_} {
+    int count = 0;
+    driver_.check(driver_.device_count(&count), "cuDeviceGetCount");
+    if (index >= count) fail("there is no cuda:{}: this machine has {}", index, counted(count, "GPU"));
+    int device = 0;
+    int major = 0;
+    int minor = 0;
+    driver_.check(driver_.device_get(&device, index), "cuDeviceGet");
+    driver_.check(driver_.device_attribute(&major, CudaDriver::kComputeCapabilityMajor, device),
+                  "cuDeviceGetAttribute");
+    driver_.check(driver_.device_attribute(&minor, CudaDriver::kComputeCapabilityMinor, device),
+                  "cuDeviceGetAttribute");
+    sm_ = 10 * major + minor;
+    driver_.check(driver_.primary_context_retain(&context_.handle, device), "cuDevicePrimaryCtxRetain");
+  }
+
+  void* reserve(int64_t bytes) override {
+    ContextScope scope = context_.enter();
+    CudaDriver::Address address = 0;
+    CudaDriver::Status status = driver_.memory_allocate(&address, bytes);
+    if (status == CudaDriver::kOutOfMemory) return nullptr;
+    driver_.check(status, "cuMemAlloc");
+    return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void give_back(void* memory, int64_t /*bytes*/) noexcept override {
+    ContextScope scope = context_.enter();
+    driver_.context_synchronize();
+    driver_.memory_free(address_of(memory));
+  }
+
+  std::unique_ptr<GpuStream> create_stream() override { return std::make_unique<CudaStream>(*this, context_); }
+
+  std::unique_ptr<GpuModule> load(const GpuCode& code) override {
+    // A binary runs on the later minor versions of its own major version.
+    const GpuCode::Binary* best = nullptr;
+    for (const GpuCode::Binary& binary : code.binaries) {
+      if (binary.sm / 10 == sm_ / 10 && binary.sm <= sm_ && (best == nullptr || binary.sm > best->sm)) best = &binary;
+    }
+    if (best != nullptr) return std::make_unique<CudaModule>(context_, best->bytes.data());
+    if (code.build) return std::make_unique<CudaModule>(context_, code.build(sm_).data());
+    try {
+      return std::make_unique<CudaModule>(context_, code.ptx.data());
+    } catch (const Error& error) {
+      fail("{}; compile again with --target cpu,cuda:sm_{} for this GPU", error.what(), sm_);
+    }
+  }
+
+  void wait_for_all() override {
+    ContextScope scope = context_.enter();
+    driver_.check(driver_.context_synchronize(), "cuCtxSynchronize");
+  }
+
+ private:
+  const CudaDriver& driver_;
+  Context context_;
+  int sm_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Gpu> open_cuda_gpu(int index) { return std::make_unique<CudaGpu>(index); }
+
+}  // namespace weft::vm

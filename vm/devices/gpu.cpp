@@ -1,0 +1,62 @@
+#include "vm/devices/gpu.h"
+
+#include "vm/base/text.h"
+#include "vm/devices/cuda_gpu.h"
+
+namespace weft::vm {
+namespace {
+
+std::array<std::atomic<Gpu*>, kMaxGpus> open_gpus;
+
+std::atomic<Gpu*>& gpu_slot(int index) {
+  if (index < 0 || index >= kMaxGpus) fail("expected a GPU number from 0 to {}, found {}", kMaxGpus - 1, index);
+  return open_gpus[index];
+}
+
+uint32_t next_stream_number() {
+  static std::atomic<uint32_t> latest = TensorBlock::kNoStream;
+  return ++latest;
+}
+
+}  // namespace
+
+GpuStream::GpuStream(Gpu& gpu) : gpu_(gpu), number_(next_stream_number()) {}
+
+void GpuStream::share(TensorBlock* root) {
+  uint32_t previous = TensorBlock::kNoStream;
+  if (root->stream.compare_exchange_strong(previous, number_) || previous == TensorBlock::kManyStreams) return;
+  // One wait is enough: from here on the streams only read the block, until the pool hands it out again.
+  gpu_.wait_for_all();
+  root->stream = TensorBlock::kManyStreams;
+}
+
+TensorBlock* GpuStream::allocate(DType dtype, std::span<const int64_t> shape) {
+  Tensor tensor = TensorBlock::adopt(gpu_.pool().allocate(dtype, shape));
+  std::atomic<uint32_t>& stream = TensorBlock::of(tensor)->stream;
+  uint32_t previous = stream.load(std::memory_order_relaxed);
+  if (previous != number_ && previous != TensorBlock::kNoStream) gpu_.wait_for_all();
+  stream.store(number_, std::memory_order_relaxed);
+  return TensorBlock::take(std::move(tensor));
+}
+
+void Gpu::run_and_wait(const std::function<void(GpuStream&)>& work) {
+  std::lock_guard guard(spare_mutex_);
+  if (!spare_stream_) spare_stream_ = create_stream();
+  work(*spare_stream_);
+  spare_stream_->wait();
+}
+
+Gpu& open_gpu(int index) {
+  std::atomic<Gpu*>& slot = gpu_slot(index);
+  if (Gpu* gpu = slot.load()) return *gpu;
+  static std::mutex opening;
+  std::lock_guard guard(opening);
+  if (slot.load() == nullptr) slot = open_cuda_gpu(index).release();
+  return *slot.load();
+}
+
+bool gpu_is_open(int index) { return open_gpus[index].load(std::memory_order_relaxed) != nullptr; }
+
+void install_gpu(int index, std::unique_ptr<Gpu> gpu) { gpu_slot(index) = gpu.release(); }
+
+}  // namespace weft::vm

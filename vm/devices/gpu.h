@@ -1,0 +1,104 @@
+// The device interface: what the VM needs of a GPU. CUDA implements it, and tests supply one of their own.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "vm/base/kernel_interface.h"
+#include "vm/devices/memory_pool.h"
+
+namespace weft::vm {
+
+/// One translation unit of GPU code, in each form that exists.
+struct GpuCode {
+  struct Binary {
+    int sm = 0;
+    std::string_view bytes;
+  };
+  std::vector<Binary> binaries;
+  /// Zero-terminated, for GPUs that no binary suits.
+  std::string_view ptx;
+  /// Makes a binary for the given SM version. Set when the code is to be built on first use.
+  std::function<std::string(int sm)> build;
+};
+
+/// Valid as long as its module.
+using GpuKernel = const void*;
+
+class GpuModule {
+ public:
+  virtual ~GpuModule() = default;
+  virtual GpuKernel find(const std::string& symbol) = 0;
+};
+
+/// A queue of work, done in order. For one thread at a time. Dropping it waits for the work.
+class GpuStream {
+ public:
+  virtual ~GpuStream() = default;
+
+  /// `from` may be reused on return.
+  virtual void upload(void* to, const void* from, int64_t bytes) = 0;
+  /// Complete on return.
+  virtual void download(void* to, const void* from, int64_t bytes) = 0;
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  virtual void launch(GpuKernel kernel, int64_t blocks, int threads, std::span<const int64_t> arguments) = 0;
+  virtual void wait() = 0;
+  /// Runs `enqueue`, waits, and returns the microseconds that its work took on the device.
+  virtual double time(const std::function<void()>& enqueue) = 0;
+
+  /// The device address of this stream's GpuFailureRecord.
+  virtual void* failure_record() = 0;
+  /// The failure recorded so far, if any. Taking one waits for the stream and clears the record.
+  virtual KernelFailure take_failure() = 0;
+
+  /// Orders this stream after whatever other streams did with the block.
+  void use(TensorBlock* block) {
+    if (block->root()->stream.load(std::memory_order_relaxed) != number_) share(block->root());
+  }
+  /// Pooled memory that is safe to write in this stream's order.
+  TensorBlock* allocate(DType dtype, std::span<const int64_t> shape);
+
+ protected:
+  explicit GpuStream(class Gpu& gpu);
+
+ private:
+  void share(TensorBlock* root);
+
+  Gpu& gpu_;
+  uint32_t number_;
+};
+
+/// Thread-safe, and open until the process ends.
+class Gpu : public MemorySource {
+ public:
+  virtual ~Gpu() = default;
+
+  virtual std::unique_ptr<GpuStream> create_stream() = 0;
+  virtual std::unique_ptr<GpuModule> load(const GpuCode& code) = 0;
+  /// Waits for the work of every stream.
+  virtual void wait_for_all() = 0;
+
+  MemoryPool& pool() { return pool_; }
+
+  /// Runs `work` on a stream kept for callers that have none, and waits for it.
+  void run_and_wait(const std::function<void(GpuStream&)>& work);
+
+ protected:
+  explicit Gpu(int index) : pool_(Device::cuda(index), *this) {}
+
+ private:
+  MemoryPool pool_;
+  std::mutex spare_mutex_;
+  std::unique_ptr<GpuStream> spare_stream_;
+};
+
+constexpr int kMaxGpus = 64;
+
+/// Opens the GPU on first use. Throws, with the reason, each time that it cannot be used.
+Gpu& open_gpu(int index);
+bool gpu_is_open(int index);
+/// Makes `gpu` the one that `index` names. Call it before anything uses that index.
+void install_gpu(int index, std::unique_ptr<Gpu> gpu);
+
+}  // namespace weft::vm

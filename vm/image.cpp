@@ -1,0 +1,104 @@
+#include "vm/image.h"
+
+#include "vm/base/host_cpu.h"
+#include "vm/base/text.h"
+#include "vm/bytecode/verifier.h"
+
+namespace weft::vm {
+namespace {
+
+Signature signature_of(const schema::Function& function) {
+  Signature signature{function.name()->str(), {}, static_cast<int>(function.result_count())};
+  for (const schema::Parameter* stored : *function.parameters()) {
+    Parameter& parameter = signature.parameters.emplace_back();
+    parameter.name = stored->name()->str();
+    parameter.written = stored->result() >= 0;
+    parameter.read = stored->read();
+    if (stored->dtype() >= 0) parameter.dtype = static_cast<DType>(stored->dtype());
+    if (stored->any_rank()) continue;
+    parameter.shape.emplace();
+    for (const flatbuffers::String* extent : *stored->shape()) parameter.shape->push_back(extent->str());
+  }
+  return signature;
+}
+
+bool runs_on(const schema::Kernel& kernel, DeviceKind device) {
+  return kernel.device() == static_cast<uint8_t>(device);
+}
+
+}  // namespace
+
+Executable Image::open(SharedBytes file, CudaBuilder build_cuda) {
+  return Executable(std::make_shared<Image>(std::move(file), std::move(build_cuda)));
+}
+
+Image::Image(SharedBytes file, CudaBuilder build_cuda)
+    : file_(std::move(file)), container_(bytecode::open_container(file_.bytes)), build_cuda_(std::move(build_cuda)) {
+  bytecode::verify(tables());
+  for (uint32_t i = 0; i < tables().functions()->size(); ++i) {
+    if (!tables().functions()->Get(i)->is_public()) continue;
+    signatures_.push_back(signature_of(*tables().functions()->Get(i)));
+    public_functions_.push_back(static_cast<int>(i));
+  }
+  for (const schema::Constant* constant : *tables().constants()) {
+    constants_.push_back(Tensor::borrow(const_cast<char*>(container_.constants.data() + constant->offset()),
+                                        static_cast<DType>(constant->dtype()), bytecode::as_span(constant->shape())));
+  }
+}
+
+const std::vector<CpuKernel>& Image::cpu_kernels() const {
+  std::lock_guard guard(mutex_);
+  const schema::CpuCode* code = tables().cpu();
+  if (cpu_module_ || code == nullptr) return cpu_kernels_;
+  if (code->kernel_interface_version() > kKernelInterfaceVersion) fail("the CPU code needs a newer Weft");
+  if (code->level() > static_cast<uint32_t>(host_cpu_level())) {
+    fail("the CPU code needs {0}, but this processor is {1}; compile again with --target cpu:{1}",
+         cpu_level_name(static_cast<int>(code->level())), cpu_level_name(host_cpu_level()));
+  }
+  std::vector<std::string_view> objects;
+  for (const schema::Blob* object : *code->objects()) objects.push_back(bytecode::as_bytes(object->bytes()));
+  auto module = std::make_unique<CpuModule>(objects);
+  cpu_kernels_.clear();
+  for (const schema::Kernel* kernel : *tables().kernels()) {
+    cpu_kernels_.push_back(runs_on(*kernel, DeviceKind::Cpu) ? module->find(kernel->symbol()->str()) : nullptr);
+  }
+  cpu_module_ = std::move(module);
+  return cpu_kernels_;
+}
+
+bool Image::is_loaded_on(int gpu_index) const {
+  std::lock_guard guard(mutex_);
+  return residents_.contains(gpu_index);
+}
+
+const GpuResidents& Image::load_on(int gpu_index) const {
+  Gpu& gpu = open_gpu(gpu_index);
+  std::lock_guard guard(mutex_);
+  if (auto found = residents_.find(gpu_index); found != residents_.end()) return found->second;
+  GpuResidents residents;
+  for (const schema::CudaUnit* unit : *tables().cuda()) {
+    GpuCode code;
+    for (const schema::Cubin* cubin : *unit->cubins()) {
+      code.binaries.push_back({static_cast<int>(cubin->sm()), bytecode::as_bytes(cubin->bytes())});
+    }
+    if (unit->ptx() != nullptr) {
+      code.ptx = unit->ptx()->string_view();
+    } else {
+      if (!build_cuda_) fail("the file's CUDA code was never built; compile it again with vmcompile");
+      code.build = [&](int sm) { return build_cuda_(unit->source()->string_view(), sm); };
+    }
+    residents.modules.push_back(gpu.load(code));
+  }
+  for (const schema::Kernel* kernel : *tables().kernels()) {
+    bool on_gpu = runs_on(*kernel, DeviceKind::Cuda);
+    residents.kernels.push_back(on_gpu ? residents.modules[kernel->unit()]->find(kernel->symbol()->str()) : nullptr);
+  }
+  for (const Tensor& constant : constants_) {
+    residents.constants.push_back(constant.to(Device::cuda(gpu_index)));
+    // Every stream may read it, and none needs to wait first.
+    TensorBlock::of(residents.constants.back())->stream = TensorBlock::kManyStreams;
+  }
+  return residents_[gpu_index] = std::move(residents);
+}
+
+}  // namespace weft::vm

@@ -1,0 +1,250 @@
+#include "vm/machine.h"
+
+#include <algorithm>
+
+#include "vm/base/text.h"
+
+namespace weft::vm {
+namespace {
+
+using bytecode::ArgumentKind;
+using bytecode::kAny;
+using bytecode::Opcode;
+
+// A list operand is a count and then its items.
+std::span<const uint32_t> list_at(const uint32_t* word) { return {word + 1, *word}; }
+const uint32_t* after(std::span<const uint32_t> list) { return list.data() + list.size(); }
+
+[[noreturn]] void fail_on_overflow(int64_t a, char operation, int64_t b) {
+  fail("a size does not fit in 64 bits: {} {} {}", a, operation, b);
+}
+
+int64_t floor_divide(int64_t a, int64_t b) {
+  if (b == 0) fail("a size is divided by zero: {} // 0", a);
+  if (b == -1 && a == INT64_MIN) fail_on_overflow(a, '/', b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+}  // namespace
+
+Machine::Machine(const Executable& executable, VMOptions options)
+    : executable_(executable),
+      image_(*Image::of(executable)),
+      options_(std::move(options)),
+      devices_(image_, options_),
+      chooser_(image_, options_, devices_) {
+  for (const schema::Function* function : *image_.tables().functions()) {
+    Code& code = functions_.emplace_back();
+    code.words = function->code()->data();
+    code.scalars = bytecode::as_span(function->scalars());
+    code.tensor_count = function->tensor_registers();
+    for (const schema::Region* region : *function->regions()) code.regions.emplace_back(*region);
+    for (uint32_t i = 0; i < function->parameters()->size(); ++i) {
+      int result = function->parameters()->Get(i)->result();
+      if (result < 0) continue;
+      code.destinations.resize(function->result_count(), -1);
+      code.destinations[result] = static_cast<int>(i);
+    }
+  }
+  for (const Signature& signature : image_.signatures())
+    functions_[image_.function_index(signature)].signature = &signature;
+  if (options_.device != DeviceKind::Cuda) return;
+  try {
+    open_gpu(options_.gpu_index);
+  } catch (const Error& error) {
+    fail("the GPU cannot be used: {}", error.what());
+  }
+}
+
+std::vector<Placement> Machine::explain() const {
+  std::vector<Placement> placements;
+  for (const Code& code : functions_) {
+    for (const RegionChoices& choices : code.regions) {
+      if (const Choice* choice = choices.latest()) placements.push_back(chooser_.describe(choices.region(), *choice));
+    }
+  }
+  return placements;
+}
+
+const uint32_t* Machine::start_plan(const Choice& choice) {
+  if (!choice.arena.offsets.empty()) arena_ = devices_.arena(choice.device, choice.arena.total_bytes);
+  arena_offsets_ = choice.arena.offsets.data();
+  if (Profiler* profiler = devices_.profiler()) profiler->enter_plan(choice.kernels);
+  return frames_.back().code->words + choice.entry;
+}
+
+std::span<const int64_t> Machine::gather_scalars(Words registers) {
+  for (size_t i = 0; i < registers.size(); ++i) gathered_[i] = scalars_[registers[i]];
+  return {gathered_.data(), registers.size()};
+}
+
+void Machine::gather_arguments(Words arguments) {
+  int64_t* next = gathered_.data();
+  for (uint32_t argument : arguments) {
+    uint32_t index = bytecode::argument_index(argument);
+    switch (bytecode::argument_kind(argument)) {
+      case ArgumentKind::Scalar: *next++ = scalars_[index]; break;
+      case ArgumentKind::Tensor: *next++ = reinterpret_cast<int64_t>(tensors_[index]->data); break;
+      case ArgumentKind::Temporary: *next++ = reinterpret_cast<int64_t>(arena_ + arena_offsets_[index]); break;
+    }
+  }
+}
+
+void Machine::allocate(TensorRegister& into, DeviceKind device, DType dtype, uint32_t result, Words extents) {
+  std::span<const int64_t> shape = gather_scalars(extents);
+  if (result < entry_->destinations.size()) {
+    if (TensorBlock* destination = free_destination(result, device, checked_size_bytes(dtype, shape))) {
+      into.assign({HeldBlock::borrowed(destination), {}});
+      return devices_.ensure_on(into, device);
+    }
+  }
+  into.assign({HeldBlock::fresh(devices_.allocate(device, dtype, shape)), {}});
+}
+
+void Machine::view(TensorRegister& into, const TensorRegister& of, DType dtype, Words extents) {
+  std::span<const int64_t> shape = gather_scalars(extents);
+  if (checked_size_bytes(dtype, shape) != of->size_bytes) {
+    fail("cannot view {} as {}", type_text(of->dtype, of->shape()), type_text(dtype, shape));
+  }
+  into.assign({{wrap_memory(of->data, of->device, dtype, shape, of.current.block), true, of.current.foreign}, {}});
+}
+
+void Machine::pack(TensorRegister& into, DType dtype, bool is_vector, Words values) {
+  int64_t count = std::ssize(values);
+  into.assign({HeldBlock::fresh(devices_.allocate(DeviceKind::Cpu, dtype, {&count, is_vector ? 1U : 0U})), {}});
+  for (int64_t i = 0; i < count; ++i) write_element(dtype, into->data, i, {scalars_[values[i]]});
+}
+
+int64_t Machine::read(TensorRegister& tensor, uint32_t index) {
+  if (index >= tensor->size_bytes / bytes_of(tensor->dtype)) {
+    fail("cannot read element {} of {}", index, type_text(tensor->dtype, tensor->shape()));
+  }
+  devices_.ensure_on(tensor, DeviceKind::Cpu);
+  return read_element(tensor->dtype, tensor->data, index).bits;
+}
+
+void Machine::fail_on_type(const TensorRegister& tensor, uint32_t message, int64_t expected) const {
+  throw Error(fill_values(image_.string(message), type_text(tensor->dtype, tensor->shape()), std::to_string(expected)));
+}
+
+void Machine::run() {
+  const uint32_t* pc = frames_.back().code->words;
+  // `w(n)` is operand n of the instruction at `pc`, and `s(n)` and `t(n)` are the registers that it names.
+  auto w = [&](int n) { return pc[1 + n]; };
+  auto s = [&](int n) -> int64_t& { return scalars_[w(n)]; };
+  auto t = [&](int n) -> TensorRegister& { return tensors_[w(n)]; };
+  auto list = [&](int n) { return list_at(pc + 1 + n); };
+  auto set_scalar = [&](int64_t value, int operand_count) {
+    s(0) = value;
+    pc += 1 + operand_count;
+  };
+  for (int64_t value = 0;;) {
+    switch (static_cast<Opcode>(*pc)) {
+      case Opcode::Add:
+        if (__builtin_add_overflow(s(1), s(2), &value)) fail_on_overflow(s(1), '+', s(2));
+        set_scalar(value, 3);
+        break;
+      case Opcode::Subtract:
+        if (__builtin_sub_overflow(s(1), s(2), &value)) fail_on_overflow(s(1), '-', s(2));
+        set_scalar(value, 3);
+        break;
+      case Opcode::Multiply:
+        if (__builtin_mul_overflow(s(1), s(2), &value)) fail_on_overflow(s(1), '*', s(2));
+        set_scalar(value, 3);
+        break;
+      case Opcode::FloorDivide: set_scalar(floor_divide(s(1), s(2)), 3); break;
+      case Opcode::FloorModulo: set_scalar(s(1) - floor_divide(s(1), s(2)) * s(2), 3); break;
+      case Opcode::Minimum: set_scalar(std::min(s(1), s(2)), 3); break;
+      case Opcode::Maximum: set_scalar(std::max(s(1), s(2)), 3); break;
+      case Opcode::Less: set_scalar(s(1) < s(2) ? 1 : 0, 3); break;
+      case Opcode::Equal: set_scalar(s(1) == s(2) ? 1 : 0, 3); break;
+      case Opcode::Select: set_scalar(s(1) != 0 ? s(2) : s(3), 4); break;
+      case Opcode::Extent: set_scalar(t(1)->extents[w(2)], 3); break;
+
+      case Opcode::CheckType:
+        if ((w(1) != static_cast<uint32_t>(t(0)->dtype) && w(1) != kAny) || (w(2) != t(0)->rank && w(2) != kAny)) {
+          fail_on_type(t(0), w(3));
+        }
+        pc += 5;
+        break;
+      case Opcode::CheckExtent:
+        if (t(0)->extents[w(1)] != s(2)) fail_on_type(t(0), w(3), s(2));
+        pc += 5;
+        break;
+      case Opcode::Require:
+        if (s(0) == 0) throw Error(fill_values(image_.string(w(1)), std::to_string(s(2)), std::to_string(s(3))));
+        pc += 5;
+        break;
+
+      case Opcode::Read: set_scalar(read(t(1), w(2)), 3); break;
+      case Opcode::Pack:
+        pack(t(0), static_cast<DType>(w(1)), w(2) != 0, list(3));
+        pc = after(list(3));
+        break;
+      case Opcode::Constant:
+        t(0).assign({HeldBlock::borrowed(image_.host_constant(w(1))), {}, static_cast<int32_t>(w(1))});
+        pc += 3;
+        break;
+      case Opcode::Share:
+        t(0).assign(t(1).share());
+        pc += 3;
+        break;
+      case Opcode::View:
+        view(t(0), t(1), static_cast<DType>(w(2)), list(3));
+        pc = after(list(3));
+        break;
+      case Opcode::Allocate:
+        allocate(t(0), static_cast<DeviceKind>(w(1)), static_cast<DType>(w(2)), w(3), list(4));
+        pc = after(list(4));
+        break;
+      case Opcode::EnsureOn:
+        devices_.ensure_on(t(0), static_cast<DeviceKind>(w(1)));
+        pc += 3;
+        break;
+      case Opcode::Release:
+        t(0).clear();
+        pc += 2;
+        break;
+
+      case Opcode::EnterRegion: {
+        const Choice* choice = frames_.back().code->regions[w(0)].find(situation());
+        pc = choice != nullptr ? start_plan(*choice) : pc + 2;
+        break;
+      }
+      case Opcode::ChoosePlan: {
+        RegionChoices& choices = frames_.back().code->regions[w(0)];
+        Choice choice = chooser_.choose(choices.region(), situation());
+        // Choosing may have opened the GPU, so the situation is taken afresh.
+        pc = start_plan(choices.remember(std::move(choice), situation()));
+        break;
+      }
+      case Opcode::RunOnCpu:
+        gather_arguments(list(1));
+        devices_.run_on_cpu(w(0), gathered_.data());
+        pc = after(list(1));
+        break;
+      case Opcode::RunOnGpu:
+        gather_arguments(list(2));
+        devices_.run_on_gpu(w(0), s(1), gathered_.data(), list(2).size());
+        pc = after(list(2));
+        break;
+
+      case Opcode::Jump: pc = frames_.back().code->words + w(0); break;
+      case Opcode::JumpUnless: pc = s(0) != 0 ? pc + 3 : frames_.back().code->words + w(1); break;
+      case Opcode::Call: pc = call_function(functions_[w(0)], list(1), after(list(1))); break;
+      case Opcode::TailCall: pc = call_function(functions_[w(0)], list(1), nullptr); break;
+      case Opcode::CallHost: {
+        Words results = list_at(after(list(2)));
+        call_host(w(0), w(1), list(2), results);
+        pc = after(results);
+        break;
+      }
+      case Opcode::Return:
+        if (frames_.size() == 1) return return_from_entry(list(0));
+        pc = return_to_caller(list(0));
+        break;
+    }
+  }
+}
+
+}  // namespace weft::vm

@@ -1,0 +1,90 @@
+// The register machine behind a VM. It trusts the verifier, and checks only what depends on the inputs.
+#pragma once
+
+#include "vm/bytecode/opcodes.h"
+#include "vm/plan_choice.h"
+
+namespace weft::vm {
+
+class Machine {
+ public:
+  Machine(const Executable& executable, VMOptions options);
+
+  const Executable& executable() const { return executable_; }
+  const Signature& signature(int function) const { return *functions_[function].signature; }
+  DeviceSet& devices() { return devices_; }
+
+  void call(int function, std::span<const Tensor> inputs, std::span<Tensor> results, ResultsOn where, bool wait);
+  std::vector<Placement> explain() const;
+
+ private:
+  /// A function with its tables resolved.
+  struct Code {
+    const uint32_t* words = nullptr;
+    std::span<const int64_t> scalars;
+    uint32_t tensor_count = 0;
+    std::vector<RegionChoices> regions;
+    /// Null for a private function.
+    const Signature* signature = nullptr;
+    /// For each result, the parameter that it is written into, or -1. Empty if there are none.
+    std::vector<int> destinations;
+  };
+
+  struct Frame {
+    Code* code = nullptr;
+    size_t scalar_base = 0;
+    size_t tensor_base = 0;
+    /// In a frame that has called another: the list of registers that take the results.
+    const uint32_t* resume = nullptr;
+  };
+
+  using Words = std::span<const uint32_t>;
+
+  // machine_calls.cpp: entering and leaving functions.
+  void check_call(const Code& code, std::span<const Tensor> inputs, size_t result_count) const;
+  void push_frame(Code& code);
+  void pop_frame() noexcept;
+  const uint32_t* call_function(Code& callee, Words arguments, const uint32_t* resume);
+  const uint32_t* return_to_caller(Words values);
+  void return_from_entry(Words values);
+  Tensor hand_over(TensorRegister& value);
+  TensorBlock* free_destination(uint32_t result, DeviceKind device, int64_t bytes) const;
+  void call_host(uint32_t name, uint32_t place, Words arguments, Words results);
+
+  // machine.cpp: the instructions.
+  void run();
+  const uint32_t* start_plan(const Choice& choice);
+  Situation situation() const { return {scalars_, tensors_, results_on_, gpu_is_open(devices_.gpu_index())}; }
+  std::span<const int64_t> gather_scalars(Words registers);
+  void gather_arguments(Words arguments);
+  void allocate(TensorRegister& into, DeviceKind device, DType dtype, uint32_t result, Words extents);
+  void view(TensorRegister& into, const TensorRegister& of, DType dtype, Words extents);
+  void pack(TensorRegister& into, DType dtype, bool is_vector, Words values);
+  int64_t read(TensorRegister& tensor, uint32_t index);
+  [[noreturn]] void fail_on_type(const TensorRegister& tensor, uint32_t message, int64_t expected = 0) const;
+
+  Executable executable_;
+  const Image& image_;
+  VMOptions options_;
+  DeviceSet devices_;
+  PlanChooser chooser_;
+  std::vector<Code> functions_;
+
+  // The call in progress.
+  std::span<const Tensor> inputs_;
+  std::span<Tensor> results_;
+  ResultsOn results_on_ = ResultsOn::Host;
+  const Code* entry_ = nullptr;
+  std::vector<Frame> frames_;
+  std::vector<int64_t> scalar_stack_;
+  /// Registers above the top frame are always empty.
+  std::vector<TensorRegister> tensor_stack_;
+  std::vector<TensorRegister> in_transit_;
+  int64_t* scalars_ = nullptr;
+  TensorRegister* tensors_ = nullptr;
+  char* arena_ = nullptr;
+  const int64_t* arena_offsets_ = nullptr;
+  std::array<int64_t, bytecode::kMaxKernelArguments + 2> gathered_{};
+};
+
+}  // namespace weft::vm

@@ -1,0 +1,180 @@
+// How the machine enters and leaves functions: the caller's, its own, and the host's.
+#include <algorithm>
+
+#include "vm/base/host_builtins.h"
+#include "vm/base/text.h"
+#include "vm/machine.h"
+
+namespace weft::vm {
+namespace {
+
+constexpr size_t kMaxCallDepth = 100000;
+constexpr size_t kMaxStackRegisters = size_t{1} << 23;
+
+bool overlap(const TensorBlock& a, const TensorBlock& b) {
+  auto start_a = reinterpret_cast<intptr_t>(a.data);
+  auto start_b = reinterpret_cast<intptr_t>(b.data);
+  return a.device == b.device && start_a < start_b + b.size_bytes && start_b < start_a + a.size_bytes;
+}
+
+}  // namespace
+
+void Machine::check_call(const Code& code, std::span<const Tensor> inputs, size_t result_count) const {
+  const Signature& signature = *code.signature;
+  if (!frames_.empty()) fail("{} was called while its VM was running another call", signature.name);
+  if (inputs.size() != signature.parameters.size()) {
+    fail("{} takes {}, found {}", signature.name, counted(signature.parameters.size(), "input"), inputs.size());
+  }
+  if (result_count != static_cast<size_t>(signature.result_count)) {
+    fail("{} has {}, found room for {}", signature.name, counted(signature.result_count, "result"), result_count);
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorBlock* input = TensorBlock::of(inputs[i]);
+    if (input == nullptr) fail("{}: input {} is a null tensor", signature.name, signature.parameters[i].name);
+    if (input->device.kind == DeviceKind::Cuda && input->device.index != options_.gpu_index) {
+      fail("{}: input {} is on cuda:{}, but this VM uses cuda:{}", signature.name, signature.parameters[i].name,
+           input->device.index, options_.gpu_index);
+    }
+  }
+}
+
+void Machine::call(int function, std::span<const Tensor> inputs, std::span<Tensor> results, ResultsOn where,
+                   bool wait) {
+  Code& code = functions_[function];
+  check_call(code, inputs, results.size());
+  std::less<const Tensor*> before;
+  if (before(inputs.data(), results.data() + results.size()) && before(results.data(), inputs.data() + inputs.size())) {
+    // The results replace the very handles that hold the inputs.
+    return call(function, std::vector(inputs.begin(), inputs.end()), results, where, wait);
+  }
+  // Dropped first, so that this call reuses their memory.
+  for (Tensor& result : results) result = {};
+  entry_ = &code;
+  inputs_ = inputs;
+  results_ = results;
+  results_on_ = where;
+  try {
+    devices_.poll();
+    push_frame(code);
+    for (size_t i = 0; i < inputs.size(); ++i) tensors_[i].current = HeldBlock::borrowed(TensorBlock::of(inputs[i]));
+    run();
+    if (wait) devices_.wait();
+  } catch (...) {
+    devices_.abandon();
+    while (!frames_.empty()) pop_frame();
+    for (TensorRegister& value : in_transit_) value.clear();
+    in_transit_.clear();
+    for (Tensor& result : results) result = {};
+    throw;
+  }
+}
+
+void Machine::push_frame(Code& code) {
+  Frame frame{&code};
+  if (!frames_.empty()) {
+    frame.scalar_base = frames_.back().scalar_base + frames_.back().code->scalars.size();
+    frame.tensor_base = frames_.back().tensor_base + frames_.back().code->tensor_count;
+    if (frames_.size() >= kMaxCallDepth || frame.scalar_base + frame.tensor_base > kMaxStackRegisters) {
+      fail("{}: calls are nested {} deep, which is the limit; only tail calls may recurse without end",
+           entry_->signature->name, frames_.size());
+    }
+  }
+  if (scalar_stack_.size() < frame.scalar_base + code.scalars.size()) {
+    scalar_stack_.resize(frame.scalar_base + code.scalars.size());
+  }
+  if (tensor_stack_.size() < frame.tensor_base + code.tensor_count)
+    tensor_stack_.resize(frame.tensor_base + code.tensor_count);
+  frames_.push_back(frame);
+  scalars_ = scalar_stack_.data() + frame.scalar_base;
+  tensors_ = tensor_stack_.data() + frame.tensor_base;
+  std::ranges::copy(code.scalars, scalars_);
+}
+
+void Machine::pop_frame() noexcept {
+  const Frame& frame = frames_.back();
+  for (TensorRegister& tensor : std::span(tensor_stack_).subspan(frame.tensor_base, frame.code->tensor_count))
+    tensor.clear();
+  frames_.pop_back();
+}
+
+// A null `resume` makes this a tail call.
+const uint32_t* Machine::call_function(Code& callee, Words arguments, const uint32_t* resume) {
+  if (devices_.cancelled() != 0) fail("the call was cancelled");
+  for (uint32_t argument : arguments) in_transit_.push_back(tensors_[argument].share());
+  frames_.back().resume = resume;
+  if (resume == nullptr) pop_frame();
+  push_frame(callee);
+  std::ranges::copy(in_transit_, tensors_);
+  in_transit_.clear();
+  return callee.words;
+}
+
+const uint32_t* Machine::return_to_caller(Words values) {
+  for (uint32_t value : values) in_transit_.push_back(tensors_[value].share());
+  pop_frame();
+  const Frame& caller = frames_.back();
+  scalars_ = scalar_stack_.data() + caller.scalar_base;
+  tensors_ = tensor_stack_.data() + caller.tensor_base;
+  const uint32_t* next = caller.resume + 1;
+  for (const TensorRegister& value : in_transit_) tensors_[*next++].assign(value);
+  in_transit_.clear();
+  return next;
+}
+
+Tensor Machine::hand_over(TensorRegister& value) {
+  if (results_on_ != ResultsOn::EitherDevice) {
+    devices_.ensure_on(value, results_on_ == ResultsOn::Host ? DeviceKind::Cpu : DeviceKind::Cuda);
+  }
+  HeldBlock& held = value.current;
+  if (held.foreign) {
+    Tensor copy = TensorBlock::adopt(devices_.allocate(value->device.kind, value->dtype, value->shape()));
+    devices_.copy(TensorBlock::of(copy), held.block);
+    return copy;
+  }
+  // The register's own reference goes to the first result that names it.
+  return TensorBlock::adopt(std::exchange(held.counted, false) ? held.block : held.block->retain());
+}
+
+void Machine::return_from_entry(Words values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    TensorRegister& value = tensors_[values[i]];
+    if (entry_->destinations.empty() || entry_->destinations[i] < 0) {
+      results_[i] = hand_over(value);
+      continue;
+    }
+    results_[i] = inputs_[entry_->destinations[i]];
+    TensorBlock* destination = TensorBlock::of(results_[i]);
+    invariant(destination->size_bytes == value->size_bytes, "a result does not fit the caller's buffer");
+    if (destination->data != value->data) devices_.copy(destination, value.current.block);
+  }
+  pop_frame();
+}
+
+// The caller's buffer for a result, if kernels can write straight into it: they assume that buffers do not overlap.
+TensorBlock* Machine::free_destination(uint32_t result, DeviceKind device, int64_t bytes) const {
+  int parameter = entry_->destinations[result];
+  if (parameter < 0 || frames_.size() != 1 || entry_->signature->parameters[parameter].read) return nullptr;
+  TensorBlock* destination = TensorBlock::of(inputs_[parameter]);
+  auto overlaps = [&](const Tensor& input) { return overlap(*destination, *TensorBlock::of(input)); };
+  bool usable = destination->device.kind == device && destination->size_bytes == bytes;
+  return usable && std::ranges::count_if(inputs_, overlaps) <= 1 ? destination : nullptr;
+}
+
+void Machine::call_host(uint32_t name, uint32_t place, Words arguments, Words results) {
+  std::vector<Tensor> values;
+  for (uint32_t argument : arguments) {
+    TensorRegister& tensor = tensors_[argument];
+    devices_.ensure_on(tensor, DeviceKind::Cpu);
+    // The function may write into its arguments, which would leave a GPU copy stale.
+    if (tensor.constant < 0) tensor.other.clear();
+    values.push_back(TensorBlock::adopt(tensor->retain()));
+  }
+  values =
+      call_host_function(options_.host_functions, image_.string(name), image_.string(place), values, results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    // Foreign, since the function may still hold it.
+    tensors_[results[i]].assign({{TensorBlock::take(values[i].to(Device::cpu())), true, true}, {}});
+  }
+}
+
+}  // namespace weft::vm

@@ -1,0 +1,49 @@
+#include "weft/vm.h"
+
+#include "vm/machine.h"
+
+namespace weft {
+
+void Function::call(std::span<const Tensor> inputs, std::span<Tensor> results, ResultsOn where) const {
+  machine_->call(index_, inputs, results, where, /*wait=*/true);
+}
+
+void Function::enqueue(std::span<const Tensor> inputs, std::span<Tensor> results) const {
+  machine_->call(index_, inputs, results, ResultsOn::EitherDevice, /*wait=*/false);
+}
+
+std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) const {
+  std::vector<Tensor> results(signature().result_count);
+  call(inputs, results);
+  return results;
+}
+
+const Signature& Function::signature() const { return machine_->signature(index_); }
+
+VM::VM(const Executable& executable, VMOptions options)
+    : machine_(std::make_unique<vm::Machine>(executable, std::move(options))) {}
+VM::VM(VM&&) noexcept = default;
+VM& VM::operator=(VM&&) noexcept = default;
+VM::~VM() = default;
+
+Function VM::function(std::string_view name) {
+  const Executable& executable = machine_->executable();
+  return {machine_.get(), vm::Image::of(executable)->function_index(executable.function(name))};
+}
+
+void VM::wait() { machine_->devices().wait(); }
+
+void VM::cancel() { machine_->devices().cancelled() = 1; }
+
+std::vector<Placement> VM::explain() const { return machine_->explain(); }
+
+std::vector<ProfileRow> VM::profile(const std::function<void()>& calls) {
+  vm::Profiler profiler(vm::Image::of(machine_->executable())->tables());
+  auto detach = [](vm::DeviceSet* devices) { devices->set_profiler(nullptr); };
+  std::unique_ptr<vm::DeviceSet, decltype(detach)> attached(&machine_->devices());
+  attached->set_profiler(&profiler);
+  calls();
+  return profiler.rows();
+}
+
+}  // namespace weft
