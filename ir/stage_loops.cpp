@@ -1,0 +1,74 @@
+#include "ir/stage_loops.h"
+
+#include <algorithm>
+#include <span>
+
+#include "ir/simplify.h"
+
+namespace weft::ir {
+namespace {
+
+// The statements of a fold, and the expressions that then hold its results.
+Exprs append_fold(const Stage& stage, Body& body) {
+  Exprs cells;
+  ExprMap<Expr> current;
+  for (size_t i = 0; i < stage.accumulators.size(); ++i) {
+    const Expr& accumulator = stage.accumulators[i];
+    Buffer cell = make_buffer(accumulator->text, accumulator->dtype, {}, Scope::Local);
+    cells.push_back(current[accumulator] = load(cell, {}));
+    body.emplace_back(Allocate{cell});
+    body.emplace_back(Store{cells[i], stage.initial[i]});
+  }
+  Body step;
+  Exprs next = substitute(stage.values, current);
+  // Every new value is computed from the old ones before any is stored.
+  for (size_t i = 0; next.size() > 1 && i < next.size(); ++i) {
+    Expr var = data_var("next", next[i]->dtype);
+    step.emplace_back(Let{var, std::exchange(next[i], var)});
+  }
+  for (size_t i = 0; i < next.size(); ++i) step.emplace_back(Store{cells[i], next[i]});
+  append(body, instantiate(nest_loops(stage.reduction, std::move(step)), {}, {}));
+  return cells;
+}
+
+}  // namespace
+
+std::vector<Sweep> sweeps_of(const Node& node) {
+  const auto* group = node.as<Group>();
+  std::vector<Sweep> sweeps;
+  std::unordered_map<Buffer, Expr> computed;
+  for (const Node& member : group != nullptr ? std::span(group->stages) : std::span(&node, 1)) {
+    Stage stage = *member.as<Stage>();
+    auto sweep = std::ranges::find_if(
+        sweeps, [&](const Sweep& other) { return provably_equal(extents_of(other.axes), extents_of(stage.axes)); });
+    if (sweep == sweeps.end()) sweep = sweeps.insert(sweep, {stage.axes, {}});
+    ExprMap<Expr> point;
+    for (size_t i = 0; i < stage.axes.size(); ++i) point[stage.axes[i].var] = sweep->axes[i].var;
+    for (Expr* expr : stage_exprs(stage)) {
+      *expr = rewrite(substitute(*expr, point), [&](const Expr& part) {
+        auto found = part.is(Op::Load) ? computed.find(part->buffer) : computed.end();
+        return found != computed.end() ? found->second : part;
+      });
+    }
+    Exprs values = stage.accumulators.empty() ? stage.values : append_fold(stage, sweep->body);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Buffer& output = member.outputs[i];
+      if (group != nullptr && !values[i].is(Op::Const)) {
+        Expr var = data_var(output->name, output->dtype);
+        sweep->body.emplace_back(Let{var, std::exchange(values[i], var)});
+      }
+      computed[output] = values[i];
+      if (has(node.outputs, output)) sweep->body.emplace_back(Store{load(output, vars_of(sweep->axes)), values[i]});
+    }
+  }
+  return sweeps;
+}
+
+Body loops_of(const Node& node) {
+  if (const auto* nest = node.as<Nest>()) return nest->body;
+  Body body;
+  for (Sweep& sweep : sweeps_of(node)) append(body, nest_loops(sweep.axes, std::move(sweep.body)));
+  return body;
+}
+
+}  // namespace weft::ir

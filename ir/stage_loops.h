@@ -1,0 +1,15 @@
+// The plain loops that a kernel node stands for, before any schedule.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace weft::ir {
+
+/// For a Stage or a Group: one sweep for each shape among its stages. The sweeps do not depend on each other, and
+/// inside one, values pass from stage to stage in variables.
+std::vector<Sweep> sweeps_of(const Node& node);
+
+/// For a Stage, Group or Nest: serial loops. A Nest's outputs must have their first values already.
+Body loops_of(const Node& node);
+
+}  // namespace weft::ir
