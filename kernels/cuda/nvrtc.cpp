@@ -1,0 +1,113 @@
+#include "kernels/cuda/nvrtc.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include "vm/base/shared_library.h"
+
+namespace weft::kernels {
+namespace {
+
+struct Nvrtc {
+  using Status = int;
+  using Program = void*;
+  using GetSize = Status (*)(Program, size_t*);
+  using GetBytes = Status (*)(Program, char*);
+
+  const char* (*error_string)(Status);
+  Status (*architecture_count)(int*);
+  Status (*architectures)(int*);
+  Status (*create)(Program*, const char* source, const char* name, int headers, const char* const*, const char* const*);
+  Status (*destroy)(Program*);
+  Status (*compile)(Program, int option_count, const char* const* options);
+  GetSize log_size, cubin_size, ptx_size;
+  GetBytes log, cubin, ptx;
+
+  void check(Status status, const char* call) const {
+    if (status != 0) fail("{} failed: {}", call, error_string(status));
+  }
+
+  std::string fetch(Program program, GetSize get_size, GetBytes get_bytes) const {
+    size_t size = 0;
+    check(get_size(program, &size), "reading NVRTC's output");
+    std::string bytes(size, '\0');
+    check(get_bytes(program, bytes.data()), "reading NVRTC's output");
+    return bytes;
+  }
+};
+
+std::vector<std::string> library_paths() {
+  if (const char* chosen = std::getenv("WEFT_NVRTC")) return {chosen};
+  std::vector<std::string> folders = {""};
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const char* root = std::getenv(variable)) folders.push_back(std::string(root) + "/lib64/");
+  }
+  folders.emplace_back("/usr/local/cuda/lib64/");
+  std::vector<std::string> paths;
+  for (const std::string& folder : folders) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) paths.push_back(folder + name);
+  }
+  return paths;
+}
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc loaded = [] {
+    SharedLibrary library("NVRTC (install the CUDA toolkit, or set WEFT_NVRTC to the library's path)", library_paths());
+    Nvrtc api{};
+    library.bind(api.error_string, "nvrtcGetErrorString");
+    library.bind(api.architecture_count, "nvrtcGetNumSupportedArchs");
+    library.bind(api.architectures, "nvrtcGetSupportedArchs");
+    library.bind(api.create, "nvrtcCreateProgram");
+    library.bind(api.destroy, "nvrtcDestroyProgram");
+    library.bind(api.compile, "nvrtcCompileProgram");
+    library.bind(api.log_size, "nvrtcGetProgramLogSize");
+    library.bind(api.log, "nvrtcGetProgramLog");
+    library.bind(api.cubin_size, "nvrtcGetCUBINSize");
+    library.bind(api.cubin, "nvrtcGetCUBIN");
+    library.bind(api.ptx_size, "nvrtcGetPTXSize");
+    library.bind(api.ptx, "nvrtcGetPTX");
+    return api;
+  }();
+  return loaded;
+}
+
+void check_supported(const Nvrtc& api, int sm) {
+  int count = 0;
+  api.check(api.architecture_count(&count), "nvrtcGetNumSupportedArchs");
+  std::vector<int> supported(count);
+  api.check(api.architectures(supported.data()), "nvrtcGetSupportedArchs");
+  if (std::ranges::find(supported, sm) != supported.end()) return;
+  fail("this NVRTC cannot build for sm_{}; it knows {}", sm,
+       join_each(supported, [](int known) { return str("sm_{}", known); }));
+}
+
+}  // namespace
+
+std::string nvrtc_problem() {
+  try {
+    nvrtc();
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+CudaBinary compile_cuda(std::string_view source, int sm) {
+  const Nvrtc& api = nvrtc();
+  check_supported(api, sm);
+  Nvrtc::Program program = nullptr;
+  api.check(api.create(&program, std::string(source).c_str(), "kernels.cu", 0, nullptr, nullptr), "nvrtcCreateProgram");
+  std::unique_ptr<Nvrtc::Program, Nvrtc::Status (*)(Nvrtc::Program*)> owner(&program, api.destroy);
+  std::string architecture = str("--gpu-architecture=sm_{}", sm);
+  std::array options = {architecture.c_str(), "--std=c++17", "--disable-warnings"};
+  if (Nvrtc::Status status = api.compile(program, options.size(), options.data())) {
+    fail("nvrtcCompileProgram failed: {}\n{}", api.error_string(status),
+         api.fetch(program, api.log_size, api.log).c_str());
+  }
+  std::string ptx = api.fetch(program, api.ptx_size, api.ptx);
+  return {api.fetch(program, api.cubin_size, api.cubin), ptx.substr(0, ptx.find('\0'))};
+}
+
+}  // namespace weft::kernels

@@ -1,0 +1,19 @@
+// Compiles CUDA source with NVRTC, which is opened on first use and needs no GPU. Thread-safe.
+#pragma once
+
+#include <string>
+
+namespace weft::kernels {
+
+/// Empty if NVRTC can be loaded; otherwise why not.
+std::string nvrtc_problem();
+
+struct CudaBinary {
+  std::string cubin;
+  /// For the same SM version, and so for every later one.
+  std::string ptx;
+};
+
+CudaBinary compile_cuda(std::string_view source, int sm);
+
+}  // namespace weft::kernels
