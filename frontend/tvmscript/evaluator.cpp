@@ -1,0 +1,369 @@
+#include "frontend/tvmscript/evaluator.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "ir/simplify.h"
+
+namespace weft::tvmscript {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kDeepestNesting = 600;
+constexpr int64_t kLongestSequence = 1 << 20;
+
+Value parse_number(std::string text) {
+  std::erase(text, '_');
+  int base = 10;
+  if (text.size() > 2 && text[0] == '0')
+    base = (text[1] | 0x20) == 'x' ? 16 : (text[1] | 0x20) == 'o' ? 8 : (text[1] | 0x20) == 'b' ? 2 : 10;
+  const char* first = text.data() + (base == 10 ? 0 : 2);
+  const char* last = text.data() + text.size();
+  uint64_t whole = 0;
+  if (auto [end, error] = std::from_chars(first, last, whole, base); end == last) {
+    if (error != std::errc()) return std::strtod(text.c_str(), nullptr);
+    return whole <= INT64_MAX ? Value(static_cast<int64_t>(whole))
+                              : Value(constant(DType::UInt64, {static_cast<int64_t>(whole)}));
+  }
+  double number = 0;
+  auto [end, error] = std::from_chars(first, last, number);
+  if (end != last || base != 10) fail("expected a number, found '{}'", text);
+  // Out of range, a float is infinite or 0.
+  return error == std::errc() ? number : text.find("e-") != std::string::npos ? 0.0 : HUGE_VAL;
+}
+
+Value slice_of(const Sequence& sequence, const Slice& slice) {
+  int64_t count = std::ssize(sequence.items);
+  int64_t step = slice.parts[2].is_none() ? 1 : to_integer(slice.parts[2]);
+  if (step == 0) fail("a slice's step cannot be 0");
+  int64_t lowest = step < 0 ? -1 : 0;
+  auto point = [&](const Value& value, bool is_start) {
+    if (value.is_none()) return is_start == (step > 0) ? lowest : count + lowest;
+    return std::clamp(to_integer(value) + (to_integer(value) < 0 ? count : 0), lowest, count + lowest);
+  };
+  Sequence result{{}, sequence.kind};
+  step = std::clamp(step, -count - 1, count + 1);
+  for (int64_t i = point(slice.parts[0], true), stop = point(slice.parts[1], false); step > 0 ? i < stop : i > stop;
+       i += step) {
+    result.items.push_back(sequence.items[i]);
+  }
+  return result;
+}
+
+bool is_tuple(const Value& value) { return value.as<Sequence>() && value.as<Sequence>()->kind != Sequence::Vector; }
+
+}  // namespace
+
+std::optional<Value> Context::defined(const std::string& name) {
+  auto found = options.defines.find(name);
+  if (found == options.defines.end()) return std::nullopt;
+  defines_used.insert(name);
+  const std::string& text = found->second;
+  if (parse_dtype(text)) return Value(text);
+  if (text == "True" || text == "False") return Value(text == "True");
+  try {
+    return text.starts_with('-') ? apply_unary("-", parse_number(text.substr(1)))
+                                 : parse_number(text.empty() ? " " : text);
+  } catch (const Error&) {
+    fail("--define {}: expected a number or a dtype, found {}", name, quote(text));
+  }
+}
+
+void Context::warn(Location location, std::string_view message) const {
+  if (options.warn) options.warn(source.diagnostic(location, str("warning: {}", message)));
+}
+
+Evaluator::Nested::Nested(Evaluator& evaluator, Scope* parent) : evaluator_(evaluator), outer_(evaluator.scope_) {
+  if (evaluator.context_.call_depth >= kDeepestNesting)
+    fail("calls and blocks may be nested at most {} deep", kDeepestNesting);
+  ++evaluator.context_.call_depth;
+  evaluator.scope_ = evaluator.context_.new_scope(parent != nullptr ? parent : outer_);
+}
+
+Evaluator::Nested::~Nested() {
+  --evaluator_.context_.call_depth;
+  evaluator_.scope_ = outer_;
+}
+
+Value* Evaluator::find_local(const std::string& name) const {
+  for (Scope* scope = scope_; scope != nullptr; scope = scope->parent) {
+    if (auto found = scope->names.find(name); found != scope->names.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+Expr Evaluator::size_named(const std::string& name) {
+  auto [entry, added] = sizes_.try_emplace(name);
+  if (!added) return entry->second;
+  std::optional<Value> fixed = is_entry_ ? context_.defined(name) : std::nullopt;
+  if (fixed && (!fixed->as<int64_t>() || to_integer(*fixed) < 0))
+    fail("--define {}: expected a size, found {}", name, describe(*fixed));
+  return entry->second = fixed ? to_integer(*fixed) : size_var(name);
+}
+
+// Empty if the host code's value for `name` is more than constants put together.
+std::optional<Value> Evaluator::host_constant(const std::string& name) {
+  auto [known, added] = context_.host_constants.try_emplace(name, ThisModule{});
+  auto syntax = context_.script.constants.find(name);
+  if (added && syntax != context_.script.constants.end() && syntax->second) {
+    try {
+      Evaluator host(context_, nullptr);
+      Nested depth(host);
+      known->second = host.evaluate(syntax->second);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the name is then reported as free
+    }
+  }
+  return known->second.as<ThisModule>() ? std::nullopt : std::optional(known->second);
+}
+
+Value Evaluator::look_up(const Syntax& name) {
+  if (const Value* local = find_local(name.text))
+    return local->as<MutableScalar>() ? local->as<MutableScalar>()->cell : *local;
+  if (in_quoted_extent_ && !is_python_function(name.text) && context_.script.resolve(name.text).empty())
+    return size_named(name.text);
+  if (std::optional<Value> value = context_.defined(name.text)) return *value;
+  if (std::optional<Value> value = host_constant(name.text)) {
+    return value->as<UnnamedSize>() ? cast(value->as<UnnamedSize>()->dtype, size_named(name.text)) : *value;
+  }
+  if (name.text == context_.script.module.name) return ThisModule{};
+  if (std::string builtin = context_.script.resolve(name.text); !builtin.empty())
+    return python_constant(builtin).value_or(Builtin{builtin});
+  if (std::optional<Value> value = python_constant(name.text)) return *value;
+  if (is_python_function(name.text) || intrinsics().contains(name.text) || name.text == "metadata")
+    return Builtin{name.text};
+  if (sizes_.contains(name.text)) return sizes_[name.text];
+  fail("{0} is not defined here; if it is a size or a constant of the host code, add --define {0}=VALUE", name.text);
+}
+
+std::vector<Value> Evaluator::items_of(std::span<const Syntax> parts) {
+  std::vector<Value> items;
+  for (const Syntax& part : parts) {
+    if (part.kind == Syntax::Starred) {
+      append(items, expect<Sequence>(evaluate(part.parts[0]), "a sequence after '*'").items);
+    } else if (part.kind != Syntax::Keyword) {
+      items.push_back(evaluate(part));
+    }
+  }
+  return items;
+}
+
+Arguments Evaluator::arguments_of(const Syntax& call) {
+  Arguments arguments{builtin_called(call), call.location, items_of(std::span(call.parts).subspan(1))};
+  for (const Syntax& part : call.parts) {
+    if (part.kind == Syntax::Keyword) arguments.keywords.emplace_back(part.text, evaluate(part.parts[0]));
+  }
+  return arguments;
+}
+
+std::string Evaluator::builtin_called(const Syntax& syntax) {
+  std::string name = syntax.kind == Syntax::Call ? dotted_name(syntax.parts[0]) : "";
+  if (name.empty() || find_local(name.substr(0, name.find('.'))) != nullptr) return "";
+  return is_python_function(name) ? name : context_.script.resolve(name);
+}
+
+Value Evaluator::call(const Value& callee, Arguments arguments) {
+  if (const auto* builtin = callee.as<Builtin>()) {
+    arguments.callee = builtin->name;
+    return call_builtin(arguments);
+  }
+  const Closure& function = expect<Closure>(callee, "a function");
+  if (function.definition != nullptr) return call_function(function, arguments);
+  Nested scope(*this, function.scope);
+  std::span<const Syntax> parameters(function.lambda->parts.begin(), function.lambda->parts.end() - 1);
+  assign({Syntax::Tuple, "", {parameters.begin(), parameters.end()}, arguments.location},
+         Sequence{arguments.positional});
+  return evaluate(function.lambda->parts.back());
+}
+
+Value Evaluator::call_builtin(const Arguments& call) {
+  if (auto found = intrinsics().find(call.callee); found != intrinsics().end()) return found->second(call);
+  if (std::optional<Value> value = call_python(call)) return *value;
+  fail("{} cannot be used here", call.callee);
+}
+
+Value Evaluator::call_function(const Closure& function, const Arguments& /*call*/) {
+  fail("{} cannot be called here", function.definition->name);
+}
+
+Value Evaluator::subscript(const Value& object, const Value& index, Location /*location*/) {
+  if (const auto* dict = object.as<Dict>()) {
+    for (size_t i = 0; i < dict->items.size(); i += 2) {
+      if (describe(dict->items[i]) == describe(index)) return dict->items[i + 1];
+    }
+    fail("the dict has no entry for {}", describe(index));
+  }
+  const Sequence& sequence = expect<Sequence>(object, "a tuple to index");
+  if (const auto* slice = index.as<Slice>()) return slice_of(sequence, *slice);
+  int64_t position = to_integer(index);
+  int64_t count = std::ssize(sequence.items);
+  if (position < -count || position >= count) fail("index {} is out of range for {}", position, describe(object));
+  return sequence.items[position < 0 ? position + count : position];
+}
+
+Value Evaluator::attribute(const Value& object, const std::string& name) {
+  if (const auto* builtin = object.as<Builtin>()) {
+    std::string path = builtin->name + "." + name;
+    if (path.starts_with("tvm.")) path = context_.script.resolve(path);
+    return python_constant(path).value_or(Builtin{path});
+  }
+  if (object.as<ThisModule>()) {
+    auto found = context_.module_scope->names.find(name);
+    if (found == context_.module_scope->names.end()) fail("the module has no function named {}", name);
+    return found->second;
+  }
+  if (const auto* expr = object.as<Expr>(); expr != nullptr && name == "dtype")
+    return std::string(dtype_name((*expr)->dtype));
+  fail("{} has no attribute {}", describe(object), name);
+}
+
+Value Evaluator::operate(const std::string& op, const std::vector<Value>& operands, Location location) {
+  if (operands.size() == 1) return apply_unary(op, operands[0]);
+  const Value& a = operands[0];
+  const Value& b = operands[1];
+  if (op == "is" || op == "is not") return (a.is_none() && b.is_none()) == (op == "is");
+  if (a.as<std::string>() && b.as<std::string>()) {
+    if (op == "+") return *a.as<std::string>() + *b.as<std::string>();
+    return apply_binary(op, int64_t{a.as<std::string>()->compare(*b.as<std::string>())}, int64_t{0}, location);
+  }
+  if (!is_tuple(a) || (op != "+" && op != "*")) return apply_binary(op, a, b, location);
+  Sequence result = op == "+" ? *a.as<Sequence>() : Sequence();
+  const std::vector<Value>& more = expect<Sequence>(op == "+" ? b : a, "a sequence").items;
+  for (int64_t times = op == "+" ? 1 : to_integer(b); times > 0 && !more.empty(); --times) {
+    append(result.items, more);
+    if (std::ssize(result.items) > kLongestSequence) fail("a sequence may have at most {} items", kLongestSequence);
+  }
+  return result;
+}
+
+// A condition that is known while reading leaves the other side unread, as in Python.
+Value Evaluator::evaluate_logic(const Syntax& syntax) {
+  Value first = evaluate(syntax.parts[0]);
+  bool known = first.is_number() || first.is_none();
+  bool truth = first.is_number() && to_scalar(first, DType::Bool).is(1);
+  if (syntax.kind == Syntax::Conditional) {
+    return known ? evaluate(syntax.parts[truth ? 1 : 2])
+                 : choose(first, evaluate(syntax.parts[1]), evaluate(syntax.parts[2]));
+  }
+  if (known) return truth == (syntax.text == "or") ? first : evaluate(syntax.parts[1]);
+  return operate(syntax.text, {first, evaluate(syntax.parts[1])}, syntax.location);
+}
+
+Value Evaluator::evaluate_comprehension(const Syntax& syntax) {
+  Sequence result;
+  Value source = evaluate(syntax.parts[2]);
+  Nested scope(*this);
+  for (const Value& item : expect<Sequence>(source, "a sequence").items) {
+    assign(syntax.parts[1], item);
+    if (!syntax.parts[3] || to_integer(evaluate(syntax.parts[3])) != 0)
+      result.items.push_back(evaluate(syntax.parts[0]));
+  }
+  return result;
+}
+
+Value Evaluator::evaluate_unlocated(const Syntax& syntax) {
+  switch (syntax.kind) {
+    case Syntax::Absent: return {};
+    case Syntax::Name: return look_up(syntax);
+    case Syntax::Number: return parse_number(syntax.text);
+    case Syntax::String: return syntax.text;
+    case Syntax::Attribute: return attribute(evaluate(syntax.parts[0]), syntax.text);
+    case Syntax::Call: {
+      const Syntax& function = syntax.parts[0];
+      if (function.kind == Syntax::Attribute && builtin_called(syntax).empty()) {
+        // A method is a builtin named for its attribute, with the object as its first argument.
+        Value object = evaluate(function.parts[0]);
+        Arguments arguments = arguments_of(syntax);
+        if (object.as<ThisModule>() || object.as<Builtin>())
+          return call(attribute(object, function.text), std::move(arguments));
+        arguments.positional.insert(arguments.positional.begin(), object);
+        return call(Builtin{"." + function.text}, std::move(arguments));
+      }
+      Value callee = evaluate(function);
+      return call(callee, arguments_of(syntax));
+    }
+    case Syntax::Subscript: {
+      Value object = evaluate(syntax.parts[0]);
+      Value index = evaluate(syntax.parts[1]);
+      // The oldest spelling of a type: T.Buffer[(4,), "float32"].
+      bool is_type = object.as<Builtin>() && !object.is_builtin("metadata");
+      return is_type ? call(object, {"", syntax.location, to_items(index)}) : subscript(object, index, syntax.location);
+    }
+    case Syntax::Slice: return Slice{items_of(syntax.parts)};
+    case Syntax::Tuple:
+    case Syntax::List: return Sequence{items_of(syntax.parts)};
+    case Syntax::Dict: return Dict{items_of(syntax.parts)};
+    case Syntax::Unary:
+      if (syntax.text == "-" && syntax.parts[0].text == "9223372036854775808") return INT64_MIN;
+      return operate(syntax.text, items_of(syntax.parts), syntax.location);
+    case Syntax::Binary:
+      return syntax.text == "and" || syntax.text == "or"
+                 ? evaluate_logic(syntax)
+                 : operate(syntax.text, items_of(syntax.parts), syntax.location);
+    case Syntax::Conditional: return evaluate_logic(syntax);
+    case Syntax::Lambda: return Closure{nullptr, &syntax, scope_};
+    case Syntax::Comprehension: return evaluate_comprehension(syntax);
+    default: fail("'*' and 'name=' belong among the arguments of a call");
+  }
+}
+
+Value Evaluator::evaluate(const Syntax& syntax) {
+  if (--context_.steps_left < 0) fail_at(syntax.location, "the script expands to too many expressions");
+  return located_at(syntax.location, [&] { return evaluate_unlocated(syntax); });
+}
+
+void Evaluator::bind(const std::string& name, const Value& value) {
+  const auto* size = value.as<UnnamedSize>();
+  if (size != nullptr && !is_integer(size->dtype))
+    fail("a symbolic size must be an integer, found {}", dtype_name(size->dtype));
+  scope_->names[name] = size != nullptr ? cast(size->dtype, size_named(name)) : value;
+}
+
+void Evaluator::assign(const Syntax& target, const Value& value) {
+  if (target.kind == Syntax::Name) return bind(target.text, value);
+  if (target.kind != Syntax::Tuple && target.kind != Syntax::List)
+    fail_at(target.location, "expected a name to assign to");
+  std::vector<Value> items = to_items(value);
+  if (!target.parts.empty() && target.parts.back().kind == Syntax::Starred && items.size() + 1 >= target.parts.size()) {
+    Value rest = Sequence{{items.begin() + std::ssize(target.parts) - 1, items.end()}};
+    items.resize(target.parts.size());
+    items.back() = rest;
+  }
+  if (items.size() != target.parts.size())
+    fail_at(target.location, "expected {} to unpack, found {}", counted(target.parts.size(), "value"), describe(value));
+  for (size_t i = 0; i < items.size(); ++i)
+    assign(target.parts[i].kind == Syntax::Starred ? target.parts[i].parts[0] : target.parts[i], items[i]);
+}
+
+void Evaluator::bind_parameters(const Statement& definition, const Arguments& call) {
+  Syntax names{Syntax::Tuple, "", {}, call.location};
+  Sequence values{call.positional};
+  for (const Statement& parameter : definition.parameters) {
+    names.parts.push_back(parameter.target);
+    if (names.parts.size() <= values.items.size() || parameter.target.kind == Syntax::Starred) continue;
+    Value given = call.optional(SIZE_MAX, parameter.target.text);
+    if (given.is_none() && !parameter.value) fail("{} needs its argument {}", definition.name, parameter.target.text);
+    values.items.push_back(given.is_none() ? evaluate(parameter.value) : given);
+  }
+  assign(names, values);
+}
+
+Expr Evaluator::to_extent(const Value& value, Location location) {
+  if (const auto* text = value.as<std::string>()) {
+    bool outer = std::exchange(in_quoted_extent_, true);
+    Value parsed = evaluate(parse_expression(*text, location));
+    in_quoted_extent_ = outer;
+    return simplify(to_index(parsed));
+  }
+  return simplify(to_index(value));
+}
+
+Exprs Evaluator::to_shape(const Value& value, Location location) {
+  Exprs shape;
+  for (const Value& item : to_items(value)) shape.push_back(to_extent(item, location));
+  return shape;
+}
+
+}  // namespace weft::tvmscript

@@ -1,0 +1,321 @@
+#include "frontend/tvmscript/kernel_reader.h"
+
+#include <algorithm>
+
+#include "ir/simplify.h"
+
+namespace weft::tvmscript {
+
+using namespace ir;
+
+namespace {
+
+// A larger index expression is bound to a variable rather than copied to each use.
+constexpr int64_t kLargestSubstituted = 200;
+
+bool assigns(const Syntax& target, const std::string& name) {
+  if (target.kind != Syntax::Tuple) return target.kind == Syntax::Name && target.text == name;
+  return std::ranges::any_of(target.parts, [&](const Syntax& part) { return assigns(part, name); });
+}
+
+// Block axes often reuse a name, and are not assignments to it.
+bool is_reassigned(const std::string& name, std::span<const Statement> statements, const Script& script) {
+  return std::ranges::any_of(statements, [&](const Statement& statement) {
+    if (statement.kind != Statement::Assign)
+      return is_reassigned(name, statement.body, script) || is_reassigned(name, statement.otherwise, script);
+    if (!assigns(statement.target, name) || statement.annotation) return false;
+    return statement.value.kind != Syntax::Call ||
+           !script.resolve(dotted_name(statement.value.parts[0])).starts_with("T.axis.");
+  });
+}
+
+bool is_scalar(const Value& value) { return value.is_number() || value.as<Expr>(); }
+
+std::vector<std::string> names_in(const Syntax& target, size_t count) {
+  if (target.kind == Syntax::Name) {
+    std::vector<std::string> names(count, target.text);
+    for (size_t i = 0; count > 1 && i < count; ++i) names[i] += str("[{}]", i);
+    return names;
+  }
+  std::vector<std::string> names;
+  for (const Syntax& part : target.parts) names.push_back(part.text);
+  if (names.size() != count ||
+      !std::ranges::all_of(target.parts, [](const Syntax& part) { return part.kind == Syntax::Name; })) {
+    fail_at(target.location, "expected {} for the loops, found {}", counted(count, "name"), names.size());
+  }
+  return names;
+}
+
+}  // namespace
+
+void KernelReader::read_parameter(const Statement& parameter) {
+  std::string name = name_hint_ = parameter.target.text;
+  if (!parameter.annotation || name.empty()) fail("expected a type for the parameter, such as T.Buffer or T.handle");
+  Value type = evaluate(parameter.annotation);
+  Kernel::Parameter& added = kernel_.parameters.emplace_back(Kernel::Parameter{name});
+  if (const auto* buffer = type.as<KernelBuffer>()) {
+    added.buffer = buffer->storage;
+  } else if (type.is_builtin("T.handle") || type.as<Pointer>()) {
+    type = handles_[kernel_.parameters.size() - 1] = Pointer{std::make_shared<Buffer>()};
+  } else {
+    added.dtype = type.as<UnnamedSize>() ? type.as<UnnamedSize>()->dtype : to_dtype(type);
+    // An earlier parameter's shape may have named it already.
+    auto [size, fresh] = sizes_.try_emplace(name);
+    if (fresh)
+      size->second = is_float(added.dtype) ? data_var(name, DType::Float64) : parameter_var(name, parameter.location);
+    added.var = size->second;
+    type = cast(added.dtype, added.var);
+  }
+  scope_->names[name] = type;
+}
+
+Kernel KernelReader::run() {
+  kernel_ = {definition_.name, definition_.location};
+  for (const std::string& name : definition_.type_parameters) bind(name, UnnamedSize{});
+  in_signature_ = true;
+  for (const Statement& parameter : definition_.parameters)
+    located_at(parameter.location, [&] { read_parameter(parameter); });
+  in_signature_ = false;
+  kernel_.body = read_body(definition_.body);
+  for (const auto& [position, pointer] : handles_) {
+    // A handle that is never matched takes any tensor, and ignores it.
+    kernel_.parameters[position].buffer =
+        *pointer.storage
+            ? *pointer.storage
+            : make_buffer({.name = kernel_.parameters[position].name, .dtype_known = false, .rank_known = false});
+  }
+  for (const Kernel::Parameter& parameter : kernel_.parameters) {
+    for (const Expr& known : parameter.buffer ? parameter.buffer->shape : Exprs{parameter.var})
+      region_sizes_.erase(known);
+  }
+  kernel_.body = instantiate(std::move(kernel_.body), region_sizes_, {});
+  return std::move(kernel_);
+}
+
+Body KernelReader::read_body(std::span<const Statement> statements) {
+  Nested scope(*this);
+  Body body;
+  Body* outer = std::exchange(out_, &body);
+  read_statements(statements);
+  out_ = outer;
+  return body;
+}
+
+void KernelReader::read_statements(std::span<const Statement> statements) {
+  while (!statements.empty()) {
+    const Statement& statement = statements.front();
+    statements = statements.subspan(1);
+    bool is_call = statement.kind == Statement::Expression || statement.kind == Statement::Assign;
+    if (is_call && builtin_called(statement.value) == "T.launch_thread") {
+      return located_at(statement.location, [&] { read_thread_launch(statement.value, statement.target, statements); });
+    }
+    located_at(statement.location, [&] { read_statement(statement, statements); });
+  }
+}
+
+Expr KernelReader::pinned(const Expr& value, const std::string& name) {
+  bool settled = value.is(Op::Var) || value.is(Op::Const);
+  if (settled || (!is_float(value->dtype) && value->size <= kLargestSubstituted && is_vm_expression(to_index(value))))
+    return value;
+  Expr var = data_var(name, value->dtype);
+  out_->emplace_back(Let{var, value});
+  return var;
+}
+
+void KernelReader::bind(const std::string& name, const Value& value) {
+  bool computed = value.as<Expr>() || (value.as<Sequence>() && value.as<Sequence>()->kind == Sequence::Vector);
+  if (!computed || out_ == nullptr) return Evaluator::bind(name, value);
+  Evaluator::bind(name, for_each_lane({value}, [&](const std::vector<Value>& in) -> Value {
+                    return pinned(to_scalar(in[0]), name);
+                  }));
+}
+
+void KernelReader::read_assignment(const Statement& statement, std::span<const Statement> later) {
+  const Syntax& target = statement.target;
+  name_hint_ = target.text;
+  // An annotation may be a dtype, or say that the name is constant, or be a type that the value has anyway.
+  std::string annotation = context_.script.resolve(dotted_name(
+      statement.annotation.kind == Syntax::Subscript ? statement.annotation.parts[1] : statement.annotation));
+  std::optional<DType> dtype = annotation.starts_with("T.") ? parse_dtype(annotation.substr(2)) : std::nullopt;
+  if (builtin_called(statement.value) == "T.match_buffer" && statement.value.parts.size() > 1)
+    region_expected_at_ = &statement.value.parts[1];
+  Value value = statement.value ? evaluate(statement.value) : Value(int64_t{0});
+  if (!statement.name.empty()) value = operate(statement.name, {evaluate(target), value}, statement.location);
+  if (dtype && is_scalar(value)) value = to_scalar(value, *dtype);
+
+  if (target.kind == Syntax::Subscript) {
+    Value buffer = evaluate(target.parts[0]);
+    access(expect<KernelBuffer>(buffer, "a buffer to store into"), evaluate(target.parts[1]), target.location, &value);
+    return;
+  }
+  bool is_axis = builtin_called(statement.value).starts_with("T.axis.");
+  if (target.kind != Syntax::Name || !is_scalar(value) || is_axis) return assign(target, value);
+  const Value* known = statement.annotation ? nullptr : find_local(target.text);
+  if (known == nullptr || !known->as<MutableScalar>()) {
+    if (!is_reassigned(target.text, later, context_.script)) return assign(target, value);
+    KernelBuffer cell = allocate({}, to_scalar(value)->dtype, std::string("local"));
+    known = &(scope_->names[target.text] = MutableScalar{load(cell.storage, {})});
+  }
+  const Expr& cell = known->as<MutableScalar>()->cell;
+  if (is_float(to_scalar(value)->dtype) && !is_float(cell->dtype)) {
+    fail("{0} is {1}, and cannot take a {2}; declare it as `{0}: T.{2} = ...`", target.text, dtype_name(cell->dtype),
+         dtype_name(to_scalar(value)->dtype));
+  }
+  access({cell->buffer, cell->dtype}, Sequence{}, target.location, &value);
+}
+
+std::vector<KernelReader::LoopRange> KernelReader::loop_ranges(const Syntax& iterator) {
+  static const std::vector<std::string> kLoops =
+      split("range T.serial T.parallel T.vectorized T.unroll T.thread_binding T.grid", ' ');
+  if (!has(kLoops, builtin_called(iterator))) fail_at(iterator.location, "expected one of {} after 'in'", join(kLoops));
+  Arguments call = arguments_of(iterator);
+  auto range = [&](const Value& start, const Value& stop, int64_t step) {
+    if (step == 0 || step == INT64_MIN) fail("a loop's step cannot be {}", step);
+    Expr first = pinned(to_index(start), "start");
+    Expr span = step > 0 ? to_index(stop) - first : first - to_index(stop);
+    bool wide = bits_of(to_scalar(start)->dtype) == 64 || bits_of(to_scalar(stop)->dtype) == 64;
+    return LoopRange{first, pinned(simplify(ceil_div(span, std::abs(step))), "turns"),
+                     wide ? DType::Int64 : DType::Int32, step};
+  };
+  std::vector<LoopRange> ranges;
+  if (call.callee == "T.grid") {
+    for (const Value& extent : call.positional.size() == 1 ? to_items(call.positional[0]) : call.positional) {
+      std::vector<Value> ends = to_items(extent);
+      if (ends.empty() || ends.size() > 2) fail_expecting("an extent", extent);
+      ranges.push_back(range(ends.size() == 2 ? ends[0] : int64_t{0}, ends.back(), 1));
+    }
+    return ranges;
+  }
+  std::erase_if(call.positional, [](const Value& value) { return value.as<std::string>() != nullptr; });
+  Value stop = call.optional(1, "stop");
+  Value step = call.optional(2, "step");
+  Value first = call.required(0, "start");
+  return {
+      range(stop.is_none() ? int64_t{0} : first, stop.is_none() ? first : stop, step.is_none() ? 1 : to_integer(step))};
+}
+
+void KernelReader::emit_loops(const std::vector<LoopRange>& ranges, const std::vector<std::string>& names,
+                              std::span<const Statement> body) {
+  Nested scope(*this);
+  Axes axes;
+  Sequence values;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    axes.push_back(make_axis(names[i], ranges[i].extent));
+    Expr value = ranges[i].start + axes[i].var * ranges[i].step;
+    loops_[value] = ranges[i];
+    values.items.push_back(scope_->names[names[i]] = cast(ranges[i].dtype, value));
+  }
+  // `for indices in T.grid(...)` binds them all as one tuple.
+  if (!names.empty() && names[0].ends_with(']')) scope_->names[names[0].substr(0, names[0].find('['))] = values;
+  ++loop_depth_;
+  Body inner = read_body(body);
+  --loop_depth_;
+  append(*out_, nest_loops(axes, std::move(inner)));
+}
+
+void KernelReader::read_loop(const Statement& statement) {
+  std::vector<LoopRange> ranges = loop_ranges(statement.value);
+  int threads = builtin_called(statement.value) == "T.thread_binding" ? 1 : 0;
+  thread_depth_ += threads;
+  emit_loops(ranges, names_in(statement.target, ranges.size()), statement.body);
+  thread_depth_ -= threads;
+}
+
+void KernelReader::read_thread_launch(const Syntax& call, const Syntax& target, std::span<const Statement> body) {
+  Value extent = arguments_of(call).required(1, "extent");
+  std::string name = target ? target.text : call.parts[1].kind == Syntax::Name ? call.parts[1].text : "thread";
+  ++thread_depth_;
+  emit_loops({{0, pinned(to_index(extent), "threads"), to_scalar(extent)->dtype}}, {name}, body);
+  --thread_depth_;
+}
+
+void KernelReader::read_with(const Statement& statement) {
+  std::string construct = builtin_called(statement.value);
+  if (construct == "T.launch_thread") return read_thread_launch(statement.value, statement.target, statement.body);
+  if (construct == "T.block" || construct == "T.sblock") {
+    blocks_.emplace_back();
+    Body body = read_body(statement.body);
+    Expr predicate = blocks_.back().predicate;
+    blocks_.pop_back();
+    return append(*out_, predicate.is(1) ? std::move(body) : Body{If{predicate, std::move(body), {}}});
+  }
+  if (construct == "T.init") {
+    Expr first_turn = open_block({construct}).first_turn;
+    Body body = read_body(statement.body);
+    out_->emplace_back(If{first_turn, std::move(body), {}});
+    return;
+  }
+  Nested scope(*this);
+  name_hint_ = statement.target.text;
+  auto known = builtins().find(construct);
+  if (known == builtins().end() || known->second != nullptr) {
+    Value value = evaluate(statement.value);
+    if (statement.target) assign(statement.target, value);
+  }
+  read_statements(statement.body);
+}
+
+void KernelReader::read_if(const Statement& statement) {
+  Value condition = evaluate(statement.value);
+  if (condition.is_number())
+    return read_statements(to_scalar(condition, DType::Bool).is(1) ? statement.body : statement.otherwise);
+  Body then_body = read_body(statement.body);
+  Body else_body = read_body(statement.otherwise);
+  out_->emplace_back(If{to_scalar(condition, DType::Bool), std::move(then_body), std::move(else_body)});
+}
+
+void KernelReader::read_statement(const Statement& statement, std::span<const Statement> later) {
+  switch (statement.kind) {
+    case Statement::Pass: return;
+    case Statement::Assign: return read_assignment(statement, later);
+    case Statement::For: return read_loop(statement);
+    case Statement::With: return read_with(statement);
+    case Statement::If: return read_if(statement);
+    case Statement::Def: return bind(statement.name, Closure{&statement, nullptr, scope_});
+    case Statement::Break: jump({"T.break_loop"}); return;
+    case Statement::Continue: jump({"T.continue_loop"}); return;
+    case Statement::Expression:
+      if (auto known = builtins().find(builtin_called(statement.value));
+          known == builtins().end() || known->second != nullptr)
+        evaluate(statement.value);
+      return;
+    case Statement::While: {
+      Expr condition = to_scalar(evaluate(statement.value), DType::Bool);
+      ++loop_depth_;
+      Body body = read_body(statement.body);
+      --loop_depth_;
+      out_->emplace_back(While{condition, std::move(body)});
+      return;
+    }
+    case Statement::Assert: {
+      std::string reason;
+      for (const Value& part : to_items(evaluate(statement.annotation)))
+        reason += part.as<std::string>() ? ": " + *part.as<std::string>() : "";
+      std::string message =
+          str("{}: an assertion of {} failed{}", context_.source.place(statement.location), definition_.name, reason);
+      out_->emplace_back(Evaluate{check(to_scalar(evaluate(statement.value), DType::Bool), 0, message)});
+      return;
+    }
+    case Statement::Return: fail("a kernel cannot return: it writes its results into buffers");
+    case Statement::Class: fail("a kernel cannot define a class");
+  }
+}
+
+// A macro's body is read in place. Its arguments stand for their expressions, as in TVM.
+Value KernelReader::call_function(const Closure& function, const Arguments& call) {
+  const Statement& macro = *function.definition;
+  if (context_.script.role_of(macro) == "R.function") fail("a kernel cannot call the graph function {}", macro.name);
+  if (context_.script.role_of(macro) == "T.prim_func")
+    fail("a kernel cannot call the kernel {}; make it a @T.macro", macro.name);
+  Nested scope(*this, function.scope);
+  Body* out = std::exchange(out_, nullptr);
+  bind_parameters(macro, call);
+  out_ = out;
+  bool returns = macro.body.back().kind == Statement::Return;
+  read_statements(std::span(macro.body).first(macro.body.size() - (returns ? 1 : 0)));
+  return returns ? evaluate(macro.body.back().value) : Value();
+}
+
+Kernel read_kernel(Context& context, const Statement& definition) { return KernelReader(context, definition).run(); }
+
+}  // namespace weft::tvmscript

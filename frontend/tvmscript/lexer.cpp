@@ -1,0 +1,210 @@
+#include "frontend/tvmscript/lexer.h"
+
+#include <array>
+#include <charconv>
+
+namespace weft::tvmscript {
+
+using ir::fail_at;
+using ir::Location;
+
+namespace {
+
+// As in Python itself.
+constexpr size_t kDeepestBrackets = 200;
+constexpr int kTabStop = 8;
+constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_name_byte(char c) {
+  return (c & 0x80) != 0 || c == '_' || is_digit(c) || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z');
+}
+
+void append_utf8(std::string& out, uint32_t code) {
+  int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  out += static_cast<char>(more == 0 ? code : (0xff80 >> more | code >> 6 * more));
+  while (more-- > 0) out += static_cast<char>(0x80 | (code >> 6 * more & 0x3f));
+}
+
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  auto unit = [&](size_t at) -> uint32_t {
+    return static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
+           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
+  };
+  std::string out;
+  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    uint32_t code = unit(at);
+    if (code >> 10 == 0x36 && at + 3 < bytes.size()) code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at += 2) & 0x3ff));
+    append_utf8(out, code);
+  }
+  return out;
+}
+
+class Lexer {
+ public:
+  Lexer(std::string_view text, Location origin) : text_(text), origin_(origin) {}
+
+  std::vector<Line> run() {
+    while (at_ < text_.size()) {
+      char c = text_[at_];
+      if (c == '\n') {
+        if (open_.empty()) end_line();
+        advance();
+      } else if (c == '#') {
+        at_ = std::min(text_.find('\n', at_), text_.size());
+      } else if (rest().starts_with("\\\n")) {
+        advance();
+        advance();
+      } else if (c == ' ' || c == '\t' || c == '\f' || rest().starts_with(kNoBreakSpace)) {
+        if (line_.tokens.empty())
+          line_.indent = c == '\t' ? (line_.indent / kTabStop + 1) * kTabStop : line_.indent + (c == '\f' ? 0 : 1);
+        at_ += (c & 0x80) != 0 ? kNoBreakSpace.size() : 1;
+      } else {
+        line_.tokens.push_back(token());
+      }
+    }
+    if (!open_.empty()) fail_at(open_.back().location, "this '{}' is never closed", open_.back().text);
+    end_line();
+    return std::move(lines_);
+  }
+
+ private:
+  std::string_view rest() const { return text_.substr(at_); }
+  char peek(size_t ahead = 0) const { return at_ + ahead < text_.size() ? text_[at_ + ahead] : '\0'; }
+  Location here() const {
+    return origin_.line > 0 ? origin_ : Location{line_number_, static_cast<int>(at_ - line_start_) + 1};
+  }
+
+  char advance() {
+    if (text_[at_] == '\n') {
+      ++line_number_;
+      line_start_ = at_ + 1;
+    }
+    return text_[at_++];
+  }
+
+  void end_line() {
+    if (!line_.tokens.empty()) {
+      line_.tokens.push_back({Token::EndOfLine, "", here()});
+      lines_.push_back(std::move(line_));
+    }
+    line_ = {};
+  }
+
+  Token token() {
+    Location start = here();
+    size_t first = at_;
+    if (peek() == '\0') fail_at(start, "expected text, found a zero byte; this does not look like TVMScript");
+    if (is_digit(peek()) || (peek() == '.' && is_digit(peek(1)))) {
+      bool hexadecimal = (peek(1) | 0x20) == 'x';
+      while (is_name_byte(peek()) || peek() == '.' ||
+             ((peek() == '+' || peek() == '-') && !hexadecimal && (text_[at_ - 1] | 0x20) == 'e'))
+        ++at_;
+      return {Token::Number, std::string(text_.substr(first, at_ - first)), start};
+    }
+    while (is_name_byte(peek()) && !rest().starts_with(kNoBreakSpace)) ++at_;
+    std::string name(text_.substr(first, at_ - first));
+    bool is_prefix = name.size() <= 2 && name.find_first_not_of("rRbBuUfF") == std::string::npos;
+    if (is_prefix && (peek() == '"' || peek() == '\''))
+      return {Token::String, string(name.find_first_of("rR") != std::string::npos, start), start};
+    return name.empty() ? symbol(start) : Token{Token::Name, name, start};
+  }
+
+  Token symbol(Location start) {
+    static constexpr std::array kLong = {"**=", "//=", ">>=", "<<=", "...", "->", "**", "//", "<<", ">>", "<=", ">=",
+                                         "==",  "!=",  "+=",  "-=",  "*=",  "/=", "%=", "&=", "|=", "^=", ":="};
+    Token token{Token::Symbol, std::string(1, peek()), start};
+    for (std::string_view spelling : kLong) {
+      if (token.text.size() == 1 && rest().starts_with(spelling)) token.text = spelling;
+    }
+    at_ += token.text.size();
+    static constexpr std::string_view kOpening = "([{";
+    static constexpr std::string_view kClosing = ")]}";
+    if (kOpening.find(token.text) != std::string::npos) {
+      if (open_.size() == kDeepestBrackets) fail_at(start, "brackets may be nested at most {} deep", kDeepestBrackets);
+      open_.push_back(token);
+    } else if (kClosing.find(token.text) != std::string::npos) {
+      if (open_.empty()) fail_at(start, "this '{}' closes nothing", token.text);
+      char expected = kClosing[kOpening.find(open_.back().text)];
+      if (token.text[0] != expected) {
+        fail_at(start, "expected '{}' to close the '{}' on line {}, found '{}'", expected, open_.back().text,
+                open_.back().location.line, token.text);
+      }
+      open_.pop_back();
+    }
+    return token;
+  }
+
+  void escape(std::string& value) {
+    static constexpr std::string_view kLetters = "ntr0\\'\"";
+    static constexpr std::string_view kMeanings{"\n\t\r\0\\'\"", kLetters.size()};
+    char letter = advance();
+    size_t digits = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
+    std::string_view number = rest().substr(0, digits);
+    uint32_t code = 0;
+    if (digits > 0 && std::from_chars(number.begin(), number.end(), code, 16).ptr == number.begin() + digits) {
+      append_utf8(value, code & 0x1fffff);
+      at_ += digits;
+    } else if (size_t known = kLetters.find(letter); known != std::string::npos) {
+      value += kMeanings[known];
+    } else if (letter != '\n') {
+      value += {'\\', letter};
+    }
+  }
+
+  std::string string(bool raw, Location start) {
+    std::string closing(peek(1) == peek() && peek(2) == peek() ? 3 : 1, peek());
+    at_ += closing.size();
+    std::string value;
+    while (!rest().starts_with(closing)) {
+      if (at_ == text_.size() || (peek() == '\n' && closing.size() == 1)) fail_at(start, "this string is never closed");
+      char c = advance();
+      if (c != '\\' || at_ == text_.size()) {
+        value += c;
+      } else if (raw) {
+        value += {c, advance()};
+      } else {
+        escape(value);
+      }
+    }
+    at_ += closing.size();
+    return value;
+  }
+
+  std::string_view text_;
+  Location origin_;
+  size_t at_ = 0;
+  size_t line_start_ = 0;
+  int line_number_ = 1;
+  std::vector<Token> open_;
+  Line line_;
+  std::vector<Line> lines_;
+};
+
+}  // namespace
+
+std::string normalise_text(std::string_view bytes) {
+  bool big_endian =
+      bytes.starts_with("\xfe\xff") || (bytes.size() > 3 && bytes[0] == 0 && bytes[1] != 0 && bytes[2] == 0);
+  bool little_endian =
+      bytes.starts_with("\xff\xfe") || (bytes.size() > 3 && bytes[0] != 0 && bytes[1] == 0 && bytes[3] == 0);
+  std::string converted = big_endian || little_endian ? from_utf16(bytes, big_endian) : "";
+  if (big_endian || little_endian) bytes = converted;
+  while (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
+  // The end-of-file mark of some Windows tools.
+  if (bytes.ends_with('\x1a')) bytes.remove_suffix(1);
+  std::string text;
+  text.reserve(bytes.size());
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (bytes[i] != '\r') {
+      text += bytes[i];
+    } else if (!bytes.substr(i).starts_with("\r\n")) {
+      text += '\n';
+    }
+  }
+  return text;
+}
+
+std::vector<Line> split_lines(std::string_view text, Location origin) { return Lexer(text, origin).run(); }
+
+}  // namespace weft::tvmscript

@@ -1,0 +1,214 @@
+#include "frontend/tvmscript/script.h"
+
+#include <algorithm>
+
+namespace weft::tvmscript {
+namespace {
+
+// Longer paths come first.
+const std::vector<std::pair<std::string_view, std::string_view>> kNamespaces = {
+    {"tvm.script.ir_module", "I.ir_module"},
+    {"tvm.script.tirx", "T"},
+    {"tvm.script.tir", "T"},
+    {"tvm.script.s_tir", "T"},
+    {"tvm.script.relax", "R"},
+    {"tvm.script.ir", "I"},
+    {"tvm.script.parser.tir", "T"},
+    {"tvm.script.parser.relax", "R"},
+    {"tvm.script.parser.ir", "I"},
+    {"tvm.relax.op", "R"},
+    {"tvm.relax", "R"},
+    {"tvm.tirx", "T"},
+    {"tvm.tir", "T"},
+    {"numpy", "np"},
+};
+
+// What these names mean in a file that does not import them.
+const std::map<std::string, std::string> kUsualImports = {{"T", "T"},     {"R", "R"},     {"I", "I"},
+                                                          {"tvm", "tvm"}, {"relax", "R"}, {"tir", "T"},
+                                                          {"tirx", "T"},  {"np", "np"},   {"math", "math"}};
+
+std::string usual_spelling(std::string path) {
+  for (const auto& [prefix, usual] : kNamespaces) {
+    if (path == prefix || path.starts_with(std::string(prefix) + "."))
+      return std::string(usual) + path.substr(prefix.size());
+  }
+  return path;
+}
+
+std::string take_dotted(const Token*& token) {
+  std::string path;
+  while (token->is(".") || (token->kind == Token::Name && (path.empty() || path.back() == '.'))) path += token++->text;
+  return path;
+}
+
+void read_import(const Line& line, std::map<std::string, std::string>& imports) {
+  const Token* token = line.tokens.data();
+  std::string package = token->is("from") ? take_dotted(++token) + "." : "";
+  if (!token->is("import")) return;
+  do {
+    if ((++token)->is("(")) ++token;
+    std::string path = take_dotted(token);
+    if (token->is("as") && token[1].kind == Token::Name) {
+      imports[token[1].text] = usual_spelling(package + path);
+      token += 2;
+    } else if (!path.empty()) {
+      path = path.substr(0, path.find('.'));
+      imports[path] = usual_spelling(package + path);
+    }
+  } while (token->is(","));
+}
+
+class Finder {
+ public:
+  explicit Finder(std::string_view text) : lines_(split_lines(text)) { script_.imports = kUsualImports; }
+
+  Script run(const std::string& wanted) {
+    for (size_t i = 0; i < lines_.size(); ++i) {
+      const Token& first = lines_[i].tokens[0];
+      if (first.is("import") || first.is("from")) read_import(lines_[i], script_.imports);
+      if (first.is("@")) i = note_definition(i);
+    }
+    std::vector<Found> choices = modules_;
+    std::erase_if(
+        choices, [&](const Found& found) { return !wanted.empty() && wanted != found.name && wanted != label(found); });
+    if (modules_.empty() && wanted.empty() && !functions_.empty()) {
+      script_.module = {Statement::Class, {}, "Module"};
+      for (const Found& found : functions_) script_.module.body.push_back(parse(found));
+      read_constants(functions_.back().first_line);
+    } else {
+      if (choices.size() != 1) fail_to_choose(wanted);
+      script_.module = parse(choices[0]);
+      read_constants(choices[0].first_line);
+    }
+    return std::move(script_);
+  }
+
+ private:
+  struct Found {
+    std::string name;
+    size_t first_line;
+  };
+
+  Statement parse(const Found& found) const {
+    size_t next = found.first_line;
+    return parse_statement(lines_, next);
+  }
+
+  // Modules of the same name are told apart by their lines.
+  std::string label(const Found& found) const {
+    bool unique = std::ranges::count(modules_, found.name, &Found::name) == 1;
+    return unique ? found.name : str("{}:{}", found.name, lines_[found.first_line].tokens[0].location.line);
+  }
+
+  [[noreturn]] void fail_to_choose(const std::string& wanted) const {
+    if (modules_.empty())
+      fail("expected a class decorated with @I.ir_module, or a function with @T.prim_func or @R.function; found none");
+    std::string all = join_each(modules_, [&](const Found& found) { return label(found); });
+    if (wanted.empty()) fail("the file holds {} modules; choose one with --module: {}", modules_.size(), all);
+    fail("expected --module to name one of {}; found {}", all, wanted);
+  }
+
+  // Returns the last line that has been dealt with.
+  size_t note_definition(size_t first) {
+    std::string role;
+    size_t line = first;
+    for (; line < lines_.size() && lines_[line].tokens[0].is("@"); ++line) {
+      const Token* token = &lines_[line].tokens[1];
+      std::string decorator = script_.resolve(take_dotted(token));
+      if (decorator.starts_with("I.") || decorator.starts_with("T.") || decorator.starts_with("R.")) role = decorator;
+    }
+    if (role.empty()) return line - 1;
+    Found found{line < lines_.size() ? lines_[line].tokens[1].text : "", first};
+    (role == "I.ir_module" ? modules_ : functions_).push_back(found);
+    while (line + 1 < lines_.size() && lines_[line + 1].indent > lines_[first].indent) ++line;
+    return line;
+  }
+
+  void note_assignment(const Syntax& target, const Syntax& value) {
+    if (target.kind == Syntax::Name) script_.constants[target.text] = value;
+    if (target.kind != Syntax::Tuple && target.kind != Syntax::List) return;
+    for (size_t i = 0; i < target.parts.size(); ++i) {
+      Syntax position{Syntax::Number, std::to_string(i), {}, target.location};
+      note_assignment(target.parts[i],
+                      value ? Syntax{Syntax::Subscript, "", {value, position}, target.location} : value);
+    }
+  }
+
+  // An assignment that may not run, or that updates its name, leaves the value unknown.
+  void note_statement(const Statement& statement, bool certain) {
+    if (statement.kind == Statement::Assign && statement.value) {
+      note_assignment(statement.target, certain && statement.name.empty() ? statement.value : Syntax());
+    }
+    for (const Statement& inner : statement.body) note_statement(inner, certain);
+  }
+
+  void read_line(size_t index, bool certain) {
+    const std::vector<Token>& tokens = lines_[index].tokens;
+    if (tokens[0].is("def") || tokens[0].is("for")) {
+      // Parameters and loop variables hide the names outside.
+      for (size_t i = 1; certain && i + 1 < tokens.size() && !tokens[i].is("in"); ++i) {
+        bool is_bound = tokens[i - 1].is("(") || tokens[i - 1].is(",") || tokens[i - 1].is("for");
+        if (is_bound && tokens[i].kind == Token::Name) script_.constants[tokens[i].text] = {};
+      }
+      return;
+    }
+    if (tokens[0].kind != Token::Name || tokens[tokens.size() - 2].is(":")) return;
+    try {
+      note_statement(parse_statement(lines_, index), certain);
+    } catch (const ir::LocatedError&) {
+      // Host code may use any Python. What this line might assign is then unknown.
+      for (size_t i = 0; i + 1 < tokens.size(); ++i) {
+        if (tokens[i].kind == Token::Name && tokens[i + 1].is("=") && (i == 0 || tokens[i - 1].is("=")))
+          script_.constants[tokens[i].text] = {};
+      }
+    }
+  }
+
+  // Reads the lines before `end` that are in the scopes around it.
+  void read_constants(size_t end) {
+    std::vector<bool> around(end);
+    int indent = lines_[end].indent;
+    for (size_t i = end; i-- > 0;) {
+      around[i] = lines_[i].indent <= indent;
+      indent = std::min(indent, lines_[i].indent);
+    }
+    bool in_other_scope = false;
+    for (size_t i = 0; i < end; ++i) {
+      const Token& first = lines_[i].tokens[0];
+      bool opens_elsewhere = i + 1 < end && !around[i + 1];
+      if (around[i]) in_other_scope = opens_elsewhere && (first.is("def") || first.is("class") || first.is("async"));
+      if (!in_other_scope) read_line(i, around[i]);
+    }
+    for (const Found& found : functions_) {
+      if (found.first_line < end && around[found.first_line] && !modules_.empty())
+        script_.outer_functions.push_back(parse(found));
+    }
+  }
+
+  std::vector<Line> lines_;
+  std::vector<Found> modules_;
+  std::vector<Found> functions_;
+  Script script_;
+};
+
+}  // namespace
+
+std::string Script::resolve(const std::string& dotted) const {
+  size_t dot = std::min(dotted.find('.'), dotted.size());
+  auto found = imports.find(dotted.substr(0, dot));
+  return found != imports.end() ? usual_spelling(found->second + dotted.substr(dot)) : "";
+}
+
+std::string Script::role_of(const Statement& definition) const {
+  for (const Syntax& decorator : definition.decorators) {
+    std::string role = resolve(dotted_name(decorator.kind == Syntax::Call ? decorator.parts[0] : decorator));
+    if (role == "T.inline" || role == "R.macro") return "T.macro";
+    if (role.starts_with("T.") || role.starts_with("R.") || role.starts_with("I.")) return role;
+  }
+  return "";
+}
+
+Script find_script(std::string_view text, const std::string& module_name) { return Finder(text).run(module_name); }
+
+}  // namespace weft::tvmscript
