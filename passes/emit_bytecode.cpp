@@ -1,0 +1,228 @@
+#include "passes/emit_bytecode.h"
+
+#include <algorithm>
+
+#include "ir/print_loops.h"
+#include "passes/emit_region.h"
+
+namespace weft::passes {
+
+using namespace ir;
+using bytecode::kAny;
+using bytecode::Opcode;
+
+namespace {
+
+uint32_t word(DType dtype) { return static_cast<uint32_t>(dtype); }
+
+class FunctionEmitter {
+ public:
+  FunctionEmitter(const Module& module, const Function& function, const Regions& regions, Assembly& assembly,
+                  schema::FunctionT& table)
+      : module_(module),
+        function_(function),
+        regions_(regions),
+        assembly_(assembly),
+        table_(table),
+        code_(table),
+        surroundings_{module.source, function.name} {}
+
+  void run() {
+    describe_signature();
+    code_.tensors(function_.parameters);
+    match(function_.parameters, function_.location, "input");
+    emit_block(function_.body, true);
+  }
+
+ private:
+  void describe_signature() {
+    table_.name = function_.name;
+    table_.is_public = function_.is_public;
+    table_.result_count = function_.body.results.size();
+    std::unordered_map<Buffer, int> readers = count_readers(function_.body);
+    for (const Buffer& buffer : function_.parameters) {
+      auto result = std::ranges::find(function_.destinations, std::ssize(table_.parameters));
+      schema::ParameterT& parameter = *table_.parameters.emplace_back(std::make_unique<schema::ParameterT>());
+      parameter.name = buffer->name;
+      parameter.dtype = buffer->dtype_known ? static_cast<int>(buffer->dtype) : -1;
+      parameter.any_rank = !buffer->rank_known;
+      for (const Expr& extent : buffer->shape) parameter.shape.push_back(size_text(extent));
+      parameter.result =
+          result != function_.destinations.end() ? static_cast<int>(result - function_.destinations.begin()) : -1;
+      parameter.read = parameter.result < 0 || readers[buffer] > 0;
+    }
+  }
+
+  // Checks tensors that come from elsewhere against their types, and binds the sizes that they bring.
+  void match(const std::vector<Buffer>& buffers, Location location, std::string_view role) {
+    auto mismatch = [&](const Buffer& buffer, const Expr& extent) {
+      std::string size = !extent || extent.is(Op::Const) ? "" : str(" with {} = {{1}}", size_text(extent));
+      return assembly_.add_string(str("{}: {} {} of {}: expected {}{}, found {{0}}", module_.source.place(location),
+                                      role, buffer->name, function_.name, type_text(buffer), size));
+    };
+    std::vector<std::pair<Buffer, uint32_t>> to_check;
+    for (const Buffer& buffer : buffers) {
+      uint32_t rank = buffer->rank_known ? buffer->shape.size() : kAny;
+      code_.emit(
+          Opcode::CheckType,
+          {{code_.tensor(buffer)}, {buffer->dtype_known ? word(buffer->dtype) : kAny}, {rank}, {mismatch(buffer, {})}});
+      for (uint32_t axis = 0; axis < buffer->shape.size(); ++axis) {
+        const Expr& extent = buffer->shape[axis];
+        if (extent.is(Op::Var) && !code_.is_bound(extent)) {
+          code_.emit(Opcode::Extent, {{code_.bind(extent)}, {code_.tensor(buffer)}, {axis}});
+        } else {
+          to_check.emplace_back(buffer, axis);
+        }
+      }
+    }
+    for (const auto& [buffer, axis] : to_check) {
+      const Expr& extent = buffer->shape[axis];
+      code_.emit(Opcode::CheckExtent,
+                 {{code_.tensor(buffer)}, {axis}, {code_.scalar(extent)}, {mismatch(buffer, extent)}});
+    }
+  }
+
+  void emit_constant(const Buffer& buffer, const Tensor& value) {
+    schema::ConstantT& stored = *assembly_.tables.constants.emplace_back(std::make_unique<schema::ConstantT>());
+    stored.dtype = word(value.dtype());
+    stored.shape.assign(value.shape().begin(), value.shape().end());
+    surroundings_.constant_bytes[buffer] = value.size_bytes();
+    code_.emit(Opcode::Constant, {{code_.tensor(buffer)}, {static_cast<uint32_t>(assembly_.constants.size())}});
+    assembly_.constants.push_back(value);
+  }
+
+  void emit_branch(const Node& node, const Branch& branch, bool returns) {
+    auto emit_arm = [&](const Block& block) {
+      FunctionAssembler::Scope scope(code_);
+      emit_block(block, returns);
+      if (returns) return;
+      for (size_t i = 0; i < node.outputs.size(); ++i)
+        code_.emit(Opcode::Share, {{code_.tensor(node.outputs[i])}, {code_.tensor(block.results[i])}});
+      for (const Node& inner : block.nodes) {
+        for (const Buffer& output : inner.outputs) {
+          if (has(block.results, output)) code_.emit(Opcode::Release, {{code_.tensor(output)}});
+        }
+      }
+    };
+    size_t to_else = code_.jump_ahead(branch.condition);
+    emit_arm(branch.then_block);
+    std::optional<size_t> to_end = returns ? std::nullopt : std::optional(code_.jump_ahead());
+    code_.land(to_else);
+    emit_arm(branch.else_block);
+    if (!to_end) return;
+    code_.land(*to_end);
+    match(node.outputs, node.location, "value");
+  }
+
+  void emit_host_call(const Node& node, const HostCall& call) {
+    std::vector<Buffer> arguments = node.inputs;
+    for (const Buffer& output : call.fills_outputs ? node.outputs : std::vector<Buffer>()) {
+      code_.emit(Opcode::Allocate, {{code_.tensor(output)},
+                                    {static_cast<uint32_t>(DeviceKind::Cpu)},
+                                    {word(output->dtype)},
+                                    {kAny},
+                                    code_.scalars(output->shape)});
+      arguments.push_back(output);
+    }
+    code_.emit(Opcode::CallHost, {{assembly_.add_string(node.name)},
+                                  {assembly_.add_string(module_.source.place(node.location))},
+                                  code_.tensors(arguments),
+                                  code_.tensors(call.fills_outputs ? std::vector<Buffer>() : node.outputs)});
+    if (!call.fills_outputs) match(node.outputs, node.location, "value");
+  }
+
+  // Returns whether the node also returned from the function, as `is_tail` allows.
+  bool emit_node(const Node& node, bool is_tail) {
+    if (const auto* constant = node.as<Constant>()) {
+      emit_constant(node.outputs[0], constant->value);
+    } else if (node.as<View>()) {
+      const Buffer& view = node.outputs[0];
+      code_.emit(
+          Opcode::View,
+          {{code_.tensor(view)}, {code_.tensor(node.inputs[0])}, {word(view->dtype)}, code_.scalars(view->shape)});
+    } else if (node.as<Match>()) {
+      code_.emit(Opcode::Share, {{code_.tensor(node.outputs[0])}, {code_.tensor(node.inputs[0])}});
+      match(node.outputs, node.location, "value");
+    } else if (const auto* require = node.as<Require>()) {
+      code_.emit(Opcode::Require, {{code_.scalar(require->condition)},
+                                   {assembly_.add_string(require->message)},
+                                   {code_.scalar(require->first)},
+                                   {code_.scalar(require->second)}});
+    } else if (const auto* read = node.as<Read>()) {
+      code_.emit(Opcode::Read,
+                 {{code_.bind(read->var)}, {code_.tensor(node.inputs[0])}, {static_cast<uint32_t>(read->position)}});
+    } else if (const auto* pack = node.as<Pack>()) {
+      const Buffer& packed = node.outputs[0];
+      code_.emit(Opcode::Pack, {{code_.tensor(packed)},
+                                {word(packed->dtype)},
+                                {packed->shape.empty() ? 0U : 1U},
+                                code_.scalars(pack->values)});
+    } else if (const auto* branch = node.as<Branch>()) {
+      emit_branch(node, *branch, is_tail);
+      return is_tail;
+    } else if (const auto* host = node.as<HostCall>()) {
+      emit_host_call(node, *host);
+    } else {
+      uint32_t callee = std::ranges::find(module_.functions, node.name, &Function::name) - module_.functions.begin();
+      if (is_tail) {
+        code_.emit(Opcode::TailCall, {{callee}, code_.tensors(node.inputs)});
+        return true;
+      }
+      code_.emit(Opcode::Call, {{callee}, code_.tensors(node.inputs), code_.tensors(node.outputs)});
+      match(node.outputs, node.location, "value");
+    }
+    return false;
+  }
+
+  void emit_block(const Block& block, bool returns) {
+    for (uint32_t i = 0; returns && i < block.results.size(); ++i) surroundings_.results.emplace(block.results[i], i);
+    for (const Node& node : block.nodes) {
+      if (node.as<Read>() || node.as<HostCall>())
+        surroundings_.read_by_host.insert(node.inputs.begin(), node.inputs.end());
+    }
+    std::unordered_map<Buffer, int> readers = count_readers(block);
+    std::unordered_set<Buffer> held;
+    for (size_t next = 0; next < block.nodes.size();) {
+      std::vector<const Node*> done = {&block.nodes[next]};
+      if (auto region = regions_.find(done[0]); region != regions_.end()) {
+        emit_region(region->second, surroundings_, assembly_, table_, code_);
+        done = region->second.nodes;
+        held.insert(region->second.outputs.begin(), region->second.outputs.end());
+      } else {
+        if (emit_node(*done[0], returns && is_last_word(block, *done[0]))) return;
+        held.insert(done[0]->outputs.begin(), done[0]->outputs.end());
+      }
+      next += done.size();
+      // Returning releases everything at once.
+      if (returns && next == block.nodes.size()) break;
+      for (const Node* node : done) {
+        for (const Buffer& input : tensors_read(*node)) {
+          if (--readers[input] == 0 && held.contains(input)) code_.emit(Opcode::Release, {{code_.tensor(input)}});
+        }
+      }
+    }
+    if (returns) code_.emit(Opcode::Return, {code_.tensors(block.results)});
+  }
+
+  const Module& module_;
+  const Function& function_;
+  const Regions& regions_;
+  Assembly& assembly_;
+  schema::FunctionT& table_;
+  FunctionAssembler code_;
+  RegionSurroundings surroundings_;
+};
+
+}  // namespace
+
+Assembly emit_bytecode(const Module& module, const Regions& regions) {
+  Assembly assembly;
+  for (const Function& function : module.functions) {
+    auto table = std::make_unique<schema::FunctionT>();
+    FunctionEmitter(module, function, regions, assembly, *table).run();
+    assembly.tables.functions.push_back(std::move(table));
+  }
+  return assembly;
+}
+
+}  // namespace weft::passes

@@ -1,0 +1,25 @@
+// The bytecode of one region: its cost formulas, the choice, and each plan.
+#pragma once
+
+#include <unordered_set>
+
+#include "passes/assembler.h"
+#include "passes/place.h"
+
+namespace weft::passes {
+
+/// What a region needs to know of the function around it.
+struct RegionSurroundings {
+  const ir::Source& source;
+  std::string function_name;
+  /// For each tensor that the function returns, its position among the results.
+  std::unordered_map<ir::Buffer, uint32_t> results;
+  std::unordered_set<ir::Buffer> read_by_host;
+  std::unordered_map<ir::Buffer, int64_t> constant_bytes;
+};
+
+/// Afterwards each of the region's outputs is in its register.
+void emit_region(const Region& region, const RegionSurroundings& surroundings, Assembly& assembly,
+                 schema::FunctionT& function, FunctionAssembler& code);
+
+}  // namespace weft::passes

@@ -1,0 +1,131 @@
+// Takes the stages in order, and puts each into an earlier group if it can:
+//   - into the last group that it depends on, if it has the shape of what it reads there and reads it point for point;
+//   - or else into the latest group, as a sibling, if that comes after everything it depends on.
+// Either way, groups only ever read earlier groups.
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "passes/passes.h"
+
+namespace weft::passes {
+
+using namespace ir;
+
+namespace {
+
+// Larger kernels run out of registers and address streams, and compile slowly.
+constexpr size_t kMostStages = 64;
+constexpr size_t kMostTensors = 32;
+constexpr int64_t kLargestGroup = 2000;
+
+struct Candidate {
+  Node node;
+  std::vector<Buffer> inputs;
+  int64_t size = 0;
+  bool reduces = false;
+};
+
+class Fuser {
+ public:
+  explicit Fuser(Block& block) : block_(block), readers_(count_readers(block)) {}
+
+  void run() {
+    for (Node& node : block_.nodes) {
+      if (node.as<Stage>()) {
+        add_stage(std::move(node));
+        continue;
+      }
+      // Sizes and constants are ready before their region starts, so they hold nothing back.
+      bool is_ready_early = node.as<Constant>() || node.as<Require>() || node.as<Pack>();
+      if (is_ready_early) {
+        fused_.push_back(std::move(node));
+        continue;
+      }
+      bool ends_region = !stays_in_region(node);
+      for (const Buffer& output : node.outputs) maker_[output] = std::ssize(region_);
+      region_.push_back({std::move(node)});
+      if (ends_region) close_region();
+    }
+    close_region();
+    block_.nodes = std::move(fused_);
+  }
+
+ private:
+  int64_t maker_of(const Buffer& buffer) const {
+    auto found = maker_.find(buffer);
+    return found != maker_.end() ? found->second : -1;
+  }
+
+  bool has_room(const Candidate& group, const std::vector<Buffer>& inputs, int64_t size) const {
+    const auto* members = group.node.as<Group>();
+    if (members == nullptr || members->stages.size() >= kMostStages || group.size + size > kLargestGroup) return false;
+    auto is_new = [&](const Buffer& input) { return !has(group.inputs, input) && !has(group.node.outputs, input); };
+    return group.inputs.size() + std::ranges::count_if(inputs, is_new) <= kMostTensors;
+  }
+
+  bool can_follow(Stage& stage, int64_t group) const {
+    return std::ranges::none_of(stage_exprs(stage), [&](const Expr* expr) {
+      return any_node(*expr, [&](const Expr& part) {
+        return part.is(Op::Load) && maker_of(part->buffer) == group &&
+               !(reads_own_point(part, stage.axes) && provably_equal(part->buffer->shape, extents_of(stage.axes)));
+      });
+    });
+  }
+
+  void add_stage(Node node) {
+    Stage& stage = *node.as<Stage>();
+    std::vector<Buffer> inputs = tensors_read(node);
+    int64_t size = 0;
+    for (const Expr* expr : stage_exprs(stage)) size += (*expr)->size;
+    int64_t last_needed = -1;
+    for (const Buffer& input : inputs) last_needed = std::max(last_needed, maker_of(input));
+    bool reduces = !stage.accumulators.empty();
+    // A reduction is scheduled by its own pattern, so it starts a group and takes no siblings.
+    int64_t home = std::ssize(region_);
+    if (!reduces && last_needed >= 0 && has_room(region_[last_needed], inputs, size) &&
+        can_follow(stage, last_needed)) {
+      home = last_needed;
+    } else if (!reduces && home - 1 > last_needed && !region_.back().reduces &&
+               has_room(region_.back(), inputs, size)) {
+      --home;
+    } else {
+      region_.push_back({{Group{}, {}, node.location}, {}, 0, reduces});
+    }
+    Candidate& group = region_[home];
+    group.size += size;
+    for (const Buffer& input : inputs) {
+      if (maker_of(input) != home) {
+        add_once(group.inputs, input);
+      } else if (--readers_[input] == 0) {
+        std::erase(group.node.outputs, input);
+      }
+    }
+    for (const Buffer& output : node.outputs) {
+      maker_[output] = home;
+      if (readers_[output] > 0) group.node.outputs.push_back(output);
+    }
+    group.node.name = fused_name({group.node.name, node.name});
+    group.node.as<Group>()->stages.push_back(std::move(node));
+  }
+
+  void close_region() {
+    for (Candidate& candidate : region_) fused_.push_back(std::move(candidate.node));
+    region_.clear();
+    maker_.clear();
+  }
+
+  Block& block_;
+  /// Readers that are not in the tensor's own group.
+  std::unordered_map<Buffer, int> readers_;
+  std::vector<Candidate> region_;
+  std::unordered_map<Buffer, int64_t> maker_;
+  std::vector<Node> fused_;
+};
+
+}  // namespace
+
+void fuse_stages(Module& module) {
+  for_each_block(module, [](Block& block) { Fuser(block).run(); });
+}
+
+}  // namespace weft::passes

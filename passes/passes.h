@@ -1,0 +1,46 @@
+// The passes over the graph, in the order of pipeline.cpp. Each keeps the module's meaning, and has a file of its own.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace weft::passes {
+
+/// Replaces each operator by the nodes that define it.
+void legalize(ir::Module& module);
+
+/// Moves all arithmetic on float16 and bfloat16 to float32, accumulators included. Afterwards a half is only loaded,
+/// stored, cast or reinterpreted. This defines the program's meaning, so the interpreter runs after it.
+void widen_halves(ir::Module& module);
+
+/// Turns loop nests into stages wherever they define every element of their outputs independently.
+void raise_stages(ir::Module& module);
+
+/// Proves each index in range and each integer divisor nonzero, or adds a check: on sizes before the kernel if it can,
+/// and otherwise in the loop. Afterwards only a Check can fail.
+void guard_accesses(ir::Module& module);
+
+/// Simplifies the expressions of every kernel.
+void simplify_kernels(ir::Module& module);
+
+/// Computes the stages that depend only on constants, and writes uniform constants into their readers.
+void fold_constants(ir::Module& module);
+
+/// Makes the readers of a repeated stage, or of a plain copy, read the original.
+void share_stages(ir::Module& module);
+
+/// Removes the nodes and private functions on which nothing depends.
+void prune(ir::Module& module);
+
+/// Substitutes stages into the stages that read them, where computing a value is cheaper than storing it.
+void inline_stages(ir::Module& module);
+
+/// Replaces the stages that move no element with views.
+void make_views(ir::Module& module);
+
+/// Gives every nest inputs that it may overwrite: tensors made by a kernel of its own region, which nothing else reads.
+void prepare_updates(ir::Module& module);
+
+/// Gathers stages into groups, each of which becomes one kernel.
+void fuse_stages(ir::Module& module);
+
+}  // namespace weft::passes

@@ -1,0 +1,64 @@
+#include "passes/pipeline.h"
+
+#include <algorithm>
+
+#include "passes/emit_bytecode.h"
+#include "passes/passes.h"
+
+namespace weft::passes {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  void (*run)(ir::Module&);
+  bool optional = true;
+};
+
+constexpr std::array kPasses = {
+    Pass{"legalize", legalize, false},
+    Pass{kLastPassOfMeaning, widen_halves, false},
+    Pass{"raise", raise_stages},
+    // Proofs start from simple indices.
+    Pass{"simplify", simplify_kernels},
+    Pass{"share", share_stages},
+    Pass{"prune", prune},
+    // Before inlining, which would lose the bounds of the tensors that it removes.
+    Pass{"guard", guard_accesses, false},
+    Pass{"fold", fold_constants},
+    Pass{"inline", inline_stages},
+    Pass{"share", share_stages},
+    Pass{"prune", prune},
+    Pass{"views", make_views},
+    // After sharing and views, which would undo its copies.
+    Pass{"updates", prepare_updates, false},
+    Pass{"fuse", fuse_stages},
+};
+
+void check_name(const std::string& name, bool only_optional) {
+  std::vector<std::string> names;
+  if (!only_optional) names.emplace_back("read");
+  for (const Pass& pass : kPasses) {
+    if (pass.optional || !only_optional) ir::add_once(names, std::string(pass.name));
+  }
+  if (!ir::has(names, name)) fail("expected one of the passes {}; found {}", join(names), quote(name));
+}
+
+}  // namespace
+
+void optimise(ir::Module& module, const PipelineOptions& options) {
+  if (!options.last_pass.empty()) check_name(options.last_pass, false);
+  for (const std::string& name : options.disabled) check_name(name, true);
+  if (options.last_pass == "read") return;
+  for (const Pass& pass : kPasses) {
+    if (!ir::has(options.disabled, std::string(pass.name))) pass.run(module);
+    if (pass.name == options.last_pass) return;
+  }
+}
+
+Assembly assemble(ir::Module module, const Targets& targets) {
+  Regions regions = place(module, targets);
+  for (auto& [first_node, region] : regions) plan_memory(region);
+  return emit_bytecode(module, regions);
+}
+
+}  // namespace weft::passes

@@ -1,0 +1,25 @@
+// The road from a graph as read to bytecode and scheduled kernels.
+#pragma once
+
+#include "passes/assembler.h"
+#include "passes/schedule/schedule.h"
+
+namespace weft::passes {
+
+struct PipelineOptions {
+  /// Stop after the first pass of this name. "read" runs none, and an empty name all.
+  std::string last_pass;
+  /// Names of optional passes to leave out.
+  std::vector<std::string> disabled;
+};
+
+/// After this pass a module has its final meaning, and nothing has been optimised.
+constexpr std::string_view kLastPassOfMeaning = "widen_halves";
+
+/// Runs the passes over the graph. Throws if `options` name no such pass.
+void optimise(ir::Module& module, const PipelineOptions& options);
+
+/// Schedules and places an optimised module, plans its memory, and emits its bytecode.
+Assembly assemble(ir::Module module, const Targets& targets);
+
+}  // namespace weft::passes

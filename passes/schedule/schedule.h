@@ -1,0 +1,42 @@
+// A schedule rule takes one kernel node and generates what runs it on one device: low-level loops with flat accesses,
+// explicit vectors, and parallel loops or GPU blocks and threads. Rules are tried in order and may decline.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace weft::passes {
+
+struct Targets {
+  /// The x86-64 level to build for, or 0 for no CPU code.
+  int cpu_level = 0;
+  bool cuda = false;
+};
+
+/// Formulas over the function's sizes, for the VM to price.
+struct Cost {
+  ir::Expr bytes = 0;
+  ir::Expr operations = 0;
+  ir::Expr serial_steps = 0;
+};
+
+/// One kernel launch or, with `repeat`, a loop in the VM over further steps.
+struct Step {
+  ir::Body body;
+  Cost cost;
+  std::optional<ir::Axis> repeat;
+  std::vector<Step> steps;
+};
+
+struct Schedule {
+  /// For people: which rule this was, and what it did.
+  std::string rule;
+  std::vector<Step> steps;
+  /// Memory that the steps need besides the node's own tensors.
+  std::vector<ir::Buffer> workspace;
+};
+
+Schedule schedule_for_cpu(const ir::Node& node, int cpu_level);
+/// The body of each launch is one loop over blocks, which holds a loop over a constant number of threads.
+Schedule schedule_for_gpu(const ir::Node& node);
+
+}  // namespace weft::passes

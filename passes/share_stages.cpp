@@ -1,0 +1,75 @@
+#include <map>
+
+#include "ir/simplify.h"
+#include "passes/passes.h"
+
+namespace weft::passes {
+
+using namespace ir;
+
+namespace {
+
+struct ExprsHash {
+  size_t operator()(const Exprs& exprs) const {
+    size_t hash = 0;
+    for (const Expr& expr : exprs) hash = hash * 31 + expr->hash;
+    return hash;
+  }
+};
+
+// The tensor that `node` copies unchanged, or null.
+Buffer copied_tensor(const Node& node, const Stage& stage) {
+  const Expr& value = stage.values[0];
+  if (!stage.accumulators.empty() || !value.is(Op::Load) ||
+      !provably_equal(value->buffer->shape, node.outputs[0]->shape))
+    return nullptr;
+  return reads_own_point(value, stage.axes) ? value->buffer : nullptr;
+}
+
+class Sharer {
+ public:
+  void run(Block& block) {
+    BufferMap originals;
+    std::unordered_map<Exprs, std::vector<Buffer>, ExprsHash> seen;
+    for (Node& node : block.nodes) {
+      replace_inputs(node, originals);
+      auto* stage = node.as<Stage>();
+      if (stage == nullptr) continue;
+      if (Buffer source = copied_tensor(node, *stage)) {
+        originals[node.outputs[0]] = source;
+        continue;
+      }
+      auto [first, added] = seen.try_emplace(key(*stage), node.outputs);
+      for (size_t i = 0; !added && i < node.outputs.size(); ++i) originals[node.outputs[i]] = first->second[i];
+    }
+    replace_all(block.results, originals);
+  }
+
+ private:
+  // Equal for stages that differ only in their own variables.
+  Exprs key(Stage& stage) {
+    Exprs parts = {std::ssize(stage.axes), std::ssize(stage.reduction)};
+    append(parts, extents_of(stage.axes));
+    append(parts, extents_of(stage.reduction));
+    ExprMap<Expr> standard;
+    for (const Exprs& vars : {vars_of(stage.axes), vars_of(stage.reduction), stage.accumulators}) {
+      for (const Expr& var : vars) {
+        Expr& stand_in = stand_ins_[{standard.size(), var->dtype}];
+        if (!stand_in) stand_in = data_var("", var->dtype);
+        standard[var] = stand_in;
+      }
+    }
+    for (const Expr* expr : stage_exprs(stage)) parts.push_back(substitute(*expr, standard));
+    return parts;
+  }
+
+  std::map<std::pair<size_t, DType>, Expr> stand_ins_;
+};
+
+}  // namespace
+
+void share_stages(Module& module) {
+  for_each_block(module, [](Block& block) { Sharer().run(block); });
+}
+
+}  // namespace weft::passes
