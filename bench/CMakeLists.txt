@@ -1,0 +1,2 @@
+add_executable(weft_bench weft_bench.cpp)
+target_link_libraries(weft_bench PRIVATE weft_tool_parts weft_runtime)

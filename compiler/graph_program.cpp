@@ -1,0 +1,94 @@
+#include "compiler/graph_program.h"
+
+#include <algorithm>
+
+#include "compiler/machine_code.h"
+#include "frontend/tvmscript/reader.h"
+#include "ir/graph_interpreter.h"
+#include "ir/print_graph.h"
+#include "ir/print_loops.h"
+#include "kernels/cuda/cuda_source.h"
+#include "kernels/llvm/cpu_code.h"
+#include "vm/base/file.h"
+
+namespace weft {
+namespace compiler {
+
+GraphProgram::GraphProgram(ir::Module module, CompileOptions options)
+    : module_(std::move(module)), options_(std::move(options)) {
+  std::vector<std::string> names;
+  for (const ir::Function& function : module_.functions) {
+    if (function.is_public) names.push_back(function.name);
+  }
+  if (names.empty()) fail("{}: the module has no public function", module_.source.path);
+  if (options_.function.empty() || (options_.function == "main" && names.size() == 1)) return;
+  if (!ir::has(names, options_.function)) {
+    fail("{}: there is no public function named {}; choose one with --function: {}", module_.source.path,
+         options_.function, join(names));
+  }
+  // Only recursion calls a function, and it has a private copy.
+  std::erase_if(module_.functions,
+                [&](const ir::Function& function) { return function.is_public && function.name != options_.function; });
+}
+
+ir::Module GraphProgram::optimised(std::string_view last_pass) const {
+  ir::Module module = module_;
+  with_diagnostics([&] { passes::optimise(module, {std::string(last_pass), options_.disabled_passes}); });
+  return module;
+}
+
+passes::Assembly GraphProgram::assemble(const TargetList& targets) const {
+  return with_diagnostics([&] { return passes::assemble(optimised(), {targets.cpu_level, !targets.sms.empty()}); });
+}
+
+Executable GraphProgram::compile() const {
+  TargetList targets = parse_targets(options_.targets);
+  passes::Assembly assembly = assemble(targets);
+  return build_executable(assembly, targets, options_.build_cuda_on_first_use);
+}
+
+std::string GraphProgram::emit(const std::string& form) const {
+  if (form == "ir" || form.starts_with("ir:")) return print(optimised(form == "ir" ? "" : form.substr(3)));
+  // Printing needs no NVRTC.
+  TargetList targets = parse_targets(options_.targets.empty() ? split("cpu,cuda", ',') : options_.targets);
+  passes::Assembly assembly = assemble(targets);
+  if (form == "bytecode") return build_executable(assembly, targets, true).disassemble();
+  if (form == "kernels") {
+    return "@I.ir_module\nclass Module:\n" +
+           join_each(assembly.kernels, [](const ir::LoopFunction& kernel) { return print(kernel, 1); }, "\n");
+  }
+  if (form != "cuda" && form != "llvm" && form != "asm")
+    fail("expected a form ir, ir:PASS, kernels, bytecode, llvm, asm or cuda; found {}", quote(form));
+  if (form == "cuda" ? targets.sms.empty() : targets.cpu_level == 0)
+    fail("there is no {} code for the targets {}", form, join(options_.targets));
+  if (form == "cuda") return kernels::cuda_source(kernels_for(assembly, DeviceKind::Cuda));
+  return kernels::compile_for_cpu(kernels_for(assembly, DeviceKind::Cpu), targets.cpu_level,
+                                  form == "asm" ? kernels::CpuForm::Assembly : kernels::CpuForm::LlvmIr);
+}
+
+std::vector<Tensor> GraphProgram::interpret(const std::string& function, const std::vector<Tensor>& inputs,
+                                            const VMOptions& options) const {
+  std::vector<Tensor> on_host;
+  for (const Tensor& input : inputs) on_host.push_back(input.to(Device::cpu()));
+  return with_diagnostics(
+      [&] { return ir::interpret(optimised(passes::kLastPassOfMeaning), function, on_host, options.host_functions); });
+}
+
+}  // namespace compiler
+
+std::unique_ptr<Program> parse_program(const std::string& path, std::string_view text, const CompileOptions& options) {
+  return std::make_unique<compiler::GraphProgram>(
+      tvmscript::read_module(path, text, {options.defines, options.module, options.warn}), options);
+}
+
+std::unique_ptr<Program> read_program(const std::string& path, const CompileOptions& options) {
+  constexpr int64_t kLongestSource = int64_t{1} << 30;
+  InputFile file(path);
+  std::string text = file.size() > kLongestSource ? "" : file.read_text(kLongestSource + 1);
+  if (std::max(file.size(), std::ssize(text)) > kLongestSource) fail("{}: a source file may hold at most 1 GiB", path);
+  return parse_program(path, text, options);
+}
+
+}  // namespace weft
+
+decltype(&weft::read_program) weft_read_program_address() { return &weft::read_program; }

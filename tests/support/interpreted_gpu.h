@@ -1,0 +1,47 @@
+// A GPU with memory of its own whose kernels run on the loop interpreter, so that a machine without one can test GPU
+// schedules, copies and placement. It throws on races, misaligned accesses and accesses out of range.
+#pragma once
+
+#include <map>
+
+#include "ir/stmt.h"
+#include "vm/devices/gpu.h"
+
+namespace weft::testing {
+
+class InterpretedGpu final : public vm::Gpu {
+ public:
+  /// Its number among the GPUs, well past any real one.
+  static constexpr int kIndex = vm::kMaxGpus - 1;
+
+  struct Counts {
+    int64_t launches = 0;
+    int64_t uploads = 0;
+    int64_t downloads = 0;
+    int64_t waits = 0;
+  };
+
+  /// Installs it on first use.
+  static InterpretedGpu& get();
+
+  InterpretedGpu() : Gpu(kIndex) {}
+
+  /// The kernels that modules loaded from now on hold.
+  void offer(std::vector<ir::LoopFunction> kernels) { offered_ = std::move(kernels); }
+  /// How many bytes lie between `address` and the end of its allocation. Throws if it is not this GPU's memory.
+  int64_t bytes_from(const void* address) const;
+
+  void* reserve(int64_t bytes) override;
+  void give_back(void* memory, int64_t bytes) noexcept override;
+  std::unique_ptr<vm::GpuStream> create_stream() override;
+  std::unique_ptr<vm::GpuModule> load(const vm::GpuCode& code) override;
+  void wait_for_all() override {}
+
+  Counts counts;
+
+ private:
+  std::vector<ir::LoopFunction> offered_;
+  std::map<const char*, int64_t> allocations_;
+};
+
+}  // namespace weft::testing

@@ -1,0 +1,49 @@
+#include "tools/parts/benchmark.h"
+
+#include <algorithm>
+#include <chrono>
+
+namespace weft::tools {
+namespace {
+
+Timing time_copies(const std::vector<Tensor>& tensors, Device to) {
+  if (std::ranges::all_of(tensors, [&](const Tensor& tensor) { return tensor.device() == to; })) return {};
+  return time_calls([&] { moved_to(tensors, to); });
+}
+
+}  // namespace
+
+std::vector<Tensor> moved_to(const std::vector<Tensor>& tensors, Device device) {
+  std::vector<Tensor> moved;
+  moved.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) moved.push_back(tensor.to(device));
+  return moved;
+}
+
+Benchmark run_benchmark(const Executable& executable, const std::string& function, const VMOptions& options,
+                        const std::vector<Tensor>& inputs, bool resident) {
+  Benchmark timed{!options.device ? "auto" : options.device == DeviceKind::Cpu ? "cpu" : "cuda"};
+  Device gpu = Device::cuda(options.gpu_index);
+  Device home = resident ? gpu : Device::cpu();
+  ResultsOn results_on = resident ? ResultsOn::Gpu : ResultsOn::Host;
+  std::vector<Tensor> at_home = moved_to(inputs, home);
+  std::vector<Tensor> results(executable.function(function).result_count);
+
+  auto start = std::chrono::steady_clock::now();
+  VM vm(executable, options);
+  Function callee = vm.function(function);
+  callee.call(at_home, results, results_on);
+  timed.first_call_us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  timed.steps[3] = time_calls([&] { callee.call(at_home, results, results_on); });
+
+  timed.used_gpu = std::ranges::any_of(vm.explain(),
+                                       [](const Placement& placement) { return placement.chosen == DeviceKind::Cuda; });
+  Device worker = timed.used_gpu ? gpu : Device::cpu();
+  timed.steps[0] = time_copies(at_home, worker);
+  std::vector<Tensor> staged = moved_to(at_home, worker);
+  timed.steps[1] = time_calls([&] { callee.call(staged, results, timed.used_gpu ? ResultsOn::Gpu : ResultsOn::Host); });
+  timed.steps[2] = time_copies(results, home);
+  return timed;
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,31 @@
+// Times the four steps of a call, with the device waited for.
+#pragma once
+
+#include <array>
+
+#include "weft/timer.h"
+#include "weft/vm.h"
+
+namespace weft::tools {
+
+struct Benchmark {
+  static constexpr std::array<std::string_view, 4> kSteps = {"to_device", "compute", "from_device", "end_to_end"};
+
+  /// What was asked for: "cpu", "cuda" or "auto".
+  std::string device;
+  /// Why it could not be timed; the rest is then empty.
+  std::string problem;
+  bool used_gpu = false;
+  /// Making the VM and calling once, which may open the GPU and build its code.
+  double first_call_us = 0;
+  /// In the order of kSteps. A step with nothing to copy has a count of 0.
+  std::array<Timing, 4> steps;
+};
+
+/// With `resident`, the inputs start on the GPU and the results stay there.
+Benchmark run_benchmark(const Executable& executable, const std::string& function, const VMOptions& options,
+                        const std::vector<Tensor>& inputs, bool resident);
+
+std::vector<Tensor> moved_to(const std::vector<Tensor>& tensors, Device device);
+
+}  // namespace weft::tools

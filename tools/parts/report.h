@@ -1,0 +1,27 @@
+// What vmrun prints: text for people, or one JSON object.
+#pragma once
+
+#include "tools/parts/benchmark.h"
+
+namespace weft::tools {
+
+/// Only the parts that were asked for are filled in.
+struct Report {
+  std::string function;
+  std::vector<Tensor> results;
+  /// Whether the text shows the results.
+  bool show_results = false;
+  /// One line for each comparison that passed.
+  std::vector<std::string> checks;
+  std::optional<std::vector<Placement>> placements;
+  std::optional<std::vector<ProfileRow>> profile;
+  std::optional<Benchmark> benchmark;
+  std::vector<Benchmark> comparison;
+};
+
+std::string report_text(const Report& report);
+std::string report_json(const Report& report);
+
+inline std::string_view device_name(DeviceKind device) { return device == DeviceKind::Cpu ? "cpu" : "cuda"; }
+
+}  // namespace weft::tools

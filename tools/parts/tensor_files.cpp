@@ -1,0 +1,39 @@
+#include "tools/parts/tensor_files.h"
+
+#include <filesystem>
+
+#include "tools/parts/npy.h"
+#include "vm/base/file.h"
+#include "vm/base/text.h"
+
+namespace weft::tools {
+
+std::vector<NamedTensor> read_tensors(const std::string& path) {
+  InputFile file(path);
+  SharedBytes mapped = file.size() > 0 ? file.map() : SharedBytes();
+  try {
+    if (mapped.bytes.starts_with("PK")) return read_npz(mapped.bytes);
+    // A .safetensors file starts with the length of its JSON header.
+    bool has_json_header = mapped.bytes.size() > 8 && mapped.bytes[8] == '{' && mapped.bytes[6] == 0;
+    if (has_json_header || path.ends_with(".safetensors")) return read_safetensors(mapped.bytes);
+    return {{"", read_npy([&](void* into, int64_t size) { return file.read(into, size); }, file.size())}};
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(path)) throw;
+    fail("{}: {}", path, error.what());
+  }
+}
+
+void write_results(const std::string& folder, const std::vector<Tensor>& results) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) fail("{}: cannot make the folder: {}", folder, error.message());
+  std::vector<StagedFile> files;
+  for (const Tensor& result : results) {
+    Tensor tensor = result.to(Device::cpu());
+    std::string_view elements(static_cast<const char*>(tensor.data()), tensor.size_bytes());
+    files.push_back(StagedFile(str("{}/{}.npy", folder, files.size()), {npy_header(tensor), elements}));
+  }
+  for (StagedFile& file : files) file.commit();
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,27 @@
+// Tensors in .npy, .npz and .safetensors files, told apart by their contents.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/tensor.h"
+
+namespace weft::tools {
+
+struct NamedTensor {
+  /// Empty for the one tensor of a .npy file.
+  std::string name;
+  Tensor tensor;
+};
+
+/// Errors start with the path.
+std::vector<NamedTensor> read_tensors(const std::string& path);
+
+/// Writes FOLDER/0.npy, FOLDER/1.npy and so on. None appears before all have been written.
+void write_results(const std::string& folder, const std::vector<Tensor>& results);
+
+/// Errors do not name the file.
+std::vector<NamedTensor> read_npz(std::string_view file);
+std::vector<NamedTensor> read_safetensors(std::string_view file);
+
+}  // namespace weft::tools

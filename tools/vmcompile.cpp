@@ -1,0 +1,54 @@
+// Compiles a graph to a .weft file, or prints it in some form.
+#include <filesystem>
+
+#include "tools/parts/command_line.h"
+#include "vm/base/file.h"
+#include "vm/base/text.h"
+
+namespace {
+
+struct Options {
+  std::string graph;
+  std::string output;
+  std::string form;
+  std::vector<std::string> targets;
+  weft::CompileOptions compile;
+};
+
+void run(Options options) {
+  using namespace weft;
+  if (options.graph.empty()) throw tools::UsageError("expected a GRAPH");
+  if (options.output.empty() && options.form.empty()) throw tools::UsageError("expected -o FILE.weft or --emit FORM");
+  for (const std::string& list : options.targets) {
+    for (const std::string& target : split(list, ',')) options.compile.targets.push_back(target);
+  }
+  std::string text;
+  if (Executable::is_executable_file(options.graph)) {
+    if (options.form != "bytecode")
+      fail("{}: it is compiled already; only --emit bytecode applies to it", options.graph);
+    text = Executable::load(options.graph).disassemble();
+  } else {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(options.graph, options.output, ignored))
+      fail("{}: the output would replace the source", options.output);
+    std::unique_ptr<Program> program = tools::read_with_compiler(options.graph, options.compile);
+    if (options.form.empty()) return program->compile().save(options.output);
+    text = program->emit(options.form);
+  }
+  if (options.output.empty()) return tools::write_to_stdout(text);
+  StagedFile(options.output, {text}).commit();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Options options;
+  weft::tools::CommandLine line("vmcompile", "Compiles a graph to bytecode and machine code. It needs no GPU.");
+  line.option("graph", options.graph, "GRAPH", "A TVMScript file");
+  line.option("-o,--output", options.output, "FILE", "Where to write the .weft file, or the printed form");
+  line.option("--target", options.targets, "LIST",
+              "cpu[:ARCH],cuda[:sm_NN]; by default any recent x86-64, and CUDA if NVRTC is there");
+  line.option("--emit", options.form, "FORM", "Print ir, ir:PASS, kernels, bytecode, llvm, asm or cuda instead");
+  line.compile_options(options.compile);
+  return line.run(argc, argv, [&] { run(options); });
+}

@@ -1,0 +1,159 @@
+// Runs a graph, from source or from a .weft file, and says how long it took and why it ran where it did.
+#include <charconv>
+#include <cstring>
+
+#include "tools/parts/command_line.h"
+#include "tools/parts/inputs.h"
+#include "tools/parts/report.h"
+#include "tools/parts/tensor_files.h"
+#include "vm/base/compare.h"
+#include "vm/base/text.h"
+
+namespace weft::tools {
+namespace {
+
+struct Options {
+  std::string graph;
+  InputOptions inputs;
+  CompileOptions compile;
+  std::string device = "auto";
+  std::optional<int> threads;
+  std::string output;
+  Tolerance tolerance;
+  bool check = false;
+  bool bench = false;
+  bool compare = false;
+  bool profile = false;
+  bool explain = false;
+  bool resident = false;
+  bool json = false;
+};
+
+VMOptions vm_options(const Options& options) {
+  VMOptions vm;
+  std::string_view device = options.device;
+  if (device.starts_with("cuda:") && device.size() > 5 &&
+      std::from_chars(device.begin() + 5, device.end(), vm.gpu_index).ptr == device.end())
+    device = "cuda";
+  if (device != "auto" && device != "cpu" && device != "cuda")
+    throw UsageError(str("--device: expected auto, cpu, cuda or cuda:N, found {}", quote(device)));
+  if (device != "auto") vm.device = device == "cpu" ? DeviceKind::Cpu : DeviceKind::Cuda;
+  if (options.threads.value_or(1) < 1)
+    throw UsageError(str("--threads: expected at least 1, found {}", *options.threads));
+  vm.threads = options.threads.value_or(0);
+  // Timings are of a long-lived VM. A single run has to pay for opening the GPU all by itself.
+  vm.expected_calls = options.bench || options.compare ? 0 : 1;
+  return vm;
+}
+
+// Null for a compiled file.
+std::unique_ptr<Program> read_source(const Options& options, const VMOptions& vm) {
+  if (Executable::is_executable_file(options.graph) || options.graph.ends_with(".weft")) {
+    if (options.check) fail("{}: --check needs the source, which a .weft file does not hold", options.graph);
+    return nullptr;
+  }
+  CompileOptions compile = options.compile;
+  if (compile.function.empty()) compile.function = "main";
+  bool needs_both = !vm.device || options.compare || options.explain;
+  if (needs_both || vm.device == DeviceKind::Cpu) compile.targets.emplace_back("cpu:native");
+  if (needs_both || vm.device == DeviceKind::Cuda) compile.targets.emplace_back("cuda");
+  compile.build_cuda_on_first_use = true;
+  return read_with_compiler(options.graph, compile);
+}
+
+std::vector<Benchmark> compare_devices(const Executable& executable, const Options& options, VMOptions vm,
+                                       const std::vector<Tensor>& inputs) {
+  std::vector<Benchmark> comparison;
+  for (std::optional<DeviceKind> device :
+       std::initializer_list<std::optional<DeviceKind>>{DeviceKind::Cpu, DeviceKind::Cuda, std::nullopt}) {
+    vm.device = device;
+    try {
+      comparison.push_back(run_benchmark(executable, options.compile.function, vm, inputs, options.resident));
+    } catch (const Error& error) {
+      if (!device) throw;
+      comparison.push_back({std::string(device_name(*device)), error.what()});
+    }
+  }
+  return comparison;
+}
+
+void run_once(const Executable& executable, const Options& options, const VMOptions& settings,
+              const std::vector<Tensor>& inputs, Report& report) {
+  VM vm(executable, settings);
+  Function function = vm.function(options.compile.function);
+  std::vector<Tensor> placed = moved_to(inputs, options.resident ? Device::cuda(settings.gpu_index) : Device::cpu());
+  report.results.resize(function.signature().result_count);
+  auto call = [&] { function.call(placed, report.results, options.resident ? ResultsOn::Gpu : ResultsOn::Host); };
+  call();
+  if (options.explain) report.placements = vm.explain();
+  if (options.profile) report.profile = vm.profile(call);
+  report.results = moved_to(report.results, Device::cpu());
+}
+
+// A function that updates its inputs gets copies, so that each run starts from the same values.
+std::vector<Tensor> fresh_inputs(const Signature& signature, std::vector<Tensor> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!signature.parameters[i].written || !signature.parameters[i].read) continue;
+    Tensor copy = Tensor::empty(inputs[i].dtype(), inputs[i].shape());
+    std::memcpy(copy.data(), inputs[i].data(), copy.size_bytes());
+    inputs[i] = copy;
+  }
+  return inputs;
+}
+
+void run(const Options& options) {
+  if (options.graph.empty()) throw UsageError("expected a GRAPH");
+  if (options.resident && !options.bench && !options.compare)
+    throw UsageError("--resident goes with --bench or --compare");
+  VMOptions vm = vm_options(options);
+  std::unique_ptr<Program> program = read_source(options, vm);
+  Executable executable = program ? program->compile() : Executable::load(options.graph);
+  const Signature& signature = executable.function(options.compile.function);
+  std::vector<Tensor> inputs = gather_inputs(signature, options.inputs, options.compile.defines);
+
+  // Timing comes first, so that its first call is really the first.
+  Report report{signature.name};
+  if (options.bench)
+    report.benchmark =
+        run_benchmark(executable, options.compile.function, vm, fresh_inputs(signature, inputs), options.resident);
+  if (options.compare) report.comparison = compare_devices(executable, options, vm, fresh_inputs(signature, inputs));
+  run_once(executable, options, vm, fresh_inputs(signature, inputs), report);
+  if (options.check) {
+    std::vector<Tensor> expected = program->interpret(signature.name, inputs);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      std::string difference = describe_difference(report.results[i], expected[i], options.tolerance);
+      if (!difference.empty()) fail("{}: --check failed for result {}: {}", options.graph, i, difference);
+    }
+    report.checks.emplace_back("check passed: the results agree with the unoptimised program on the interpreter");
+  }
+  if (!options.output.empty()) write_results(options.output, report.results);
+  report.show_results = options.output.empty();
+  write_to_stdout(options.json ? report_json(report) : report_text(report));
+}
+
+}  // namespace
+}  // namespace weft::tools
+
+int main(int argc, char** argv) {
+  weft::tools::Options options;
+  weft::tools::CommandLine line("vmrun", "Runs a graph on the CPU or the GPU, whichever is predicted to be faster.");
+  line.option("graph", options.graph, "GRAPH", "A TVMScript or .weft file");
+  line.option("inputs", options.inputs.words, "INPUT",
+              "FILE.npy in parameter order, NAME=FILE.npy, NAME=NUMBER, or an .npz or .safetensors file");
+  line.flag("--random", options.inputs.random, "Make seeded values for the inputs not given");
+  line.flag("--cast", options.inputs.cast, "Convert inputs of another dtype");
+  line.compile_options(options.compile);
+  line.option("--device", options.device, "DEVICE", "auto (the default), cpu, cuda or cuda:N");
+  line.option("--threads", options.threads, "N", "CPU threads; by default, all that the process may use");
+  line.option("--output", options.output, "DIR", "Write the results as DIR/0.npy, DIR/1.npy, ...");
+  line.flag("--check", options.check, "Compare with the unoptimised program");
+  line.option("--rtol", options.tolerance.rtol, "X", "Relative tolerance of a comparison");
+  line.option("--atol", options.tolerance.atol, "X", "Absolute tolerance of a comparison");
+  line.flag("--bench", options.bench, "Time copying in, computing, copying out, and all three");
+  line.flag("--compare", options.compare, "Time cpu, cuda and auto side by side");
+  line.flag("--resident", options.resident, "While timing, inputs start and results stay on the GPU");
+  line.flag("--profile", options.profile, "Time each kernel and copy");
+  line.flag("--explain", options.explain, "Show each plan's predicted time, and which was chosen");
+  line.flag("--json", options.json, "Print one JSON object");
+  return line.run(argc, argv, [&] { weft::tools::run(options); });
+}
