@@ -2,7 +2,6 @@
 // where they are contiguous. The sweeps of a group take consecutive blocks of one launch. Serial loops around parallel
 // work are run by the VM, and what is serial throughout gets one thread.
 #include <algorithm>
-#include <cstdlib>
 
 #include "ir/dependence.h"
 #include "ir/simplify.h"
@@ -17,10 +16,9 @@ using namespace ir;
 
 namespace {
 
-const int kThreads = getenv("WT") ? atoi(getenv("WT")) : 256;
+// On an H100, 128 to 512 threads move memory equally fast, and a second wide access for each thread loses 1%.
+constexpr int kThreads = 256;
 constexpr int kWidestAccessBytes = 16;
-// Each thread has this many wide accesses in flight.
-const int kVectorsPerThread = getenv("WU") ? atoi(getenv("WU")) : 2;
 // A launch takes as long as about this many operations on one thread.
 constexpr int64_t kOperationsPerLaunch = 600;
 // Larger arrays of a thread's own would crowd local memory, and go to the workspace.
@@ -144,7 +142,7 @@ class GpuScheduler {
       return Body{For{turn, {If{position < total, at(position, sweep.body), {}}}}};
     };
     int lanes = kWidestAccessBytes / element_widths(sweep.body, inner.var).second;
-    int64_t points = threads * lanes * kVectorsPerThread;
+    int64_t points = threads * lanes;
     Expr whole_rows = sweep.axes.size() == 1 ? boolean(true) : simplify(eq(floor_mod(inner.extent, lanes), 0));
     // With few points, a thread for each is quicker: it fills more of the GPU.
     bool few = total.as_int().value_or(INT64_MAX) < 16 * points;
@@ -154,9 +152,7 @@ class GpuScheduler {
 
     wide_ = true;
     Expr aligned = align_accesses(vector->body, inner.var, known_, false);
-    Axis turn = make_axis("turn", kVectorsPerThread);
-    Body wide = {
-        For{turn, at(tile * points + (turn.var * threads + thread.var) * lanes, vector->body), LoopKind::Unrolled}};
+    Body wide = at(tile * points + thread.var * lanes, vector->body);
     return {{If{((tile + 1) * points <= total) & whole_rows & aligned, std::move(wide), one_by_one(points)}}, points};
   }
 
