@@ -111,10 +111,6 @@ Results masked_fill(OpCall& op) {
   });
 }
 
-Buffer converted(OpCall& op, const Buffer& x, DType dtype) {
-  return op.compute(x->shape, [&](const Exprs& at) { return cast(dtype, load(x, at)); });
-}
-
 }  // namespace
 
 void define_elementwise(const Family& family) {
@@ -128,9 +124,9 @@ void define_elementwise(const Family& family) {
   });
   family.add("where", "condition, x1, x2", where);
   family.add("masked_fill", "x, mask, value", masked_fill);
-  family.add("astype", "x, dtype", [](OpCall& op) { return converted(op, op.tensor("x"), op.dtype("dtype")); });
+  family.add("astype", "x, dtype", [](OpCall& op) { return op.convert(op.tensor("x"), op.dtype("dtype")); });
   family.add("wrap_param", "data, dtype='float32'",
-             [](OpCall& op) { return converted(op, op.tensor("data"), op.dtype("dtype")); });
+             [](OpCall& op) { return op.convert(op.tensor("data"), op.dtype("dtype")); });
 }
 
 }  // namespace weft::ops

@@ -1,6 +1,7 @@
 #include "kernels/ops/operator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "ir/print_loops.h"
@@ -32,6 +33,18 @@ size_t normalise_axis(int64_t axis, size_t rank) {
   auto count = static_cast<int64_t>(rank);
   if (axis < -count || axis >= count) fail("axis {} is out of range for rank {}", axis, rank);
   return axis < 0 ? axis + count : axis;
+}
+
+Axes make_axes(std::string_view prefix, const Exprs& extents) {
+  Axes axes;
+  for (const Expr& extent : simplify(extents)) axes.push_back(make_axis(str("{}{}", prefix, axes.size()), extent));
+  return axes;
+}
+
+Expr identity_of(Op combiner, DType dtype) {
+  if (combiner == Op::Add || combiner == Op::Mul) return integer(dtype, combiner == Op::Add ? 0 : 1);
+  // Infinity saturates to an integer's limit.
+  return dtype == DType::Bool ? boolean(combiner == Op::Min) : real(dtype, combiner == Op::Min ? HUGE_VAL : -HUGE_VAL);
 }
 
 }  // namespace
@@ -136,12 +149,32 @@ void OpCall::add(Node node) {
 }
 
 Buffer OpCall::compute(const Exprs& shape, const Formula& formula) {
-  Stage stage;
-  for (const Expr& extent : simplify(shape)) stage.axes.push_back(make_axis(str("i{}", stage.axes.size()), extent));
-  stage.values = {formula(vars_of(stage.axes))};
-  Buffer output = make_buffer(result_name_, stage.values[0]->dtype, extents_of(stage.axes));
-  add({std::move(stage), {}, {}, {}, {output}});
-  return output;
+  return fold(shape, {}, {}, [&](const Exprs& at, const Exprs&, const Exprs&) { return Exprs{formula(at)}; })[0];
+}
+
+std::vector<Buffer> OpCall::fold(const Exprs& shape, const Exprs& extents, const Exprs& initial, const FoldStep& step) {
+  Stage stage{make_axes("i", shape), {}, make_axes("k", extents), {}, initial};
+  for (const Expr& value : initial) stage.accumulators.push_back(data_var("total", value->dtype));
+  stage.values = step(vars_of(stage.axes), vars_of(stage.reduction), stage.accumulators);
+  std::vector<Buffer> outputs;
+  for (const Expr& value : stage.values)
+    outputs.push_back(make_buffer(result_name_, value->dtype, extents_of(stage.axes)));
+  add({std::move(stage), {}, {}, {}, outputs});
+  return outputs;
+}
+
+Buffer OpCall::reduce(Op combiner, const Exprs& shape, const Exprs& extents, const Term& term) {
+  DType dtype = term(vars_of(make_axes("i", shape)), vars_of(make_axes("k", extents)))->dtype;
+  if (is_half(dtype)) dtype = DType::Float32;
+  return fold(shape, extents, {identity_of(combiner, dtype)},
+              [&](const Exprs& at, const Exprs& over, const Exprs& total) {
+                return Exprs{binary(combiner, total[0], cast(dtype, term(at, over)))};
+              })[0];
+}
+
+Buffer OpCall::convert(const Buffer& tensor, DType dtype) {
+  if (tensor->dtype == dtype) return tensor;
+  return compute(tensor->shape, [&](const Exprs& at) { return cast(dtype, load(tensor, at)); });
 }
 
 void OpCall::require(const Expr& condition, const std::string& what, const Expr& first, const Expr& second) {

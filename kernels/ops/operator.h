@@ -15,6 +15,10 @@ using ir::Exprs;
 /// The value at a point, given that point's indices.
 using Formula = std::function<Expr(const Exprs& at)>;
 
+/// What one point of a reduction's axes adds to the value at `at`.
+using Term = std::function<Expr(const Exprs& at, const Exprs& over)>;
+using FoldStep = std::function<Exprs(const Exprs& at, const Exprs& over, const Exprs& accumulators)>;
+
 /// One call of an operator: its arguments by name, and the nodes built so far. Errors name the argument.
 class OpCall {
  public:
@@ -46,6 +50,13 @@ class OpCall {
 
   /// Adds an element-wise stage, whose dtype is that of its formula.
   Buffer compute(const Exprs& shape, const Formula& formula);
+  /// Adds a stage that folds over `extents` at each point of `shape`, and returns one tensor for each accumulator.
+  /// `step` gives their next values. An accumulator must not be of a half type.
+  std::vector<Buffer> fold(const Exprs& shape, const Exprs& extents, const Exprs& initial, const FoldStep& step);
+  /// A fold of one value with Add, Mul, Min or Max. Halves are accumulated in float32, and the result stays so.
+  Buffer reduce(ir::Op combiner, const Exprs& shape, const Exprs& extents, const Term& term);
+  /// `tensor` itself if it has that dtype already.
+  Buffer convert(const Buffer& tensor, DType dtype);
   /// Adds any node, under the operator's name and place.
   void add(ir::Node node);
 
