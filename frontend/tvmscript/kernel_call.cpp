@@ -38,7 +38,7 @@ class Binder {
     for (size_t i = 0; i < kernel_.parameters.size(); ++i) {
       const Buffer& parameter = kernel_.parameters[i].buffer;
       if (!parameter) continue;
-      const Buffer& given = buffers[parameter] = *call_.arguments[i].as<Buffer>();
+      Buffer given = buffers[parameter] = *call_.arguments[i].as<Buffer>();
       auto output = call_.outputs.find(i);
       if (output == call_.outputs.end() && !has(names.written, parameter)) continue;
       // A kernel that writes into an input changes a copy of its own.
