@@ -1,0 +1,112 @@
+"""Has TVM build a case, compute its result and print it in each form."""
+
+import string
+from pathlib import Path
+
+import numpy as np
+import tvm
+import tvm_ffi
+from case import Case
+from tvm import relax
+from tvm.s_tir import dlight
+from tvm.script import relax as R
+from tvm.script import tirx as T
+
+CPU = tvm.target.Target({"kind": "llvm", "opt-level": 0})
+# Scheduling needs the limits of a GPU, but no GPU.
+GPU = tvm.target.Target("nvidia/geforce-gtx-1080")
+
+
+def build_module(case: Case) -> tvm.IRModule:
+    if callable(case.program):
+        return case.program()
+    names = {"R": R, "T": T, "np": np}
+
+    def extent(given: int | str):
+        if not isinstance(given, str):
+            return given
+        name = given.split("=")[0]
+        return names.setdefault(name, tvm.tirx.Var(name, "int64"))
+
+    parameters = [
+        relax.Var(name, relax.TensorType([extent(given) for given in tensor.shape], tensor.dtype.name))
+        for name, tensor in zip(string.ascii_lowercase, case.inputs, strict=False)
+    ]
+    names.update(zip(string.ascii_lowercase, parameters, strict=False))
+    builder = relax.BlockBuilder()
+    with builder.function("main", parameters):
+        with builder.dataflow():
+            result = builder.emit_output(eval(case.program, names))
+        builder.emit_func_output(result)
+    return builder.get()
+
+
+def legalize(module: tvm.IRModule) -> tvm.IRModule:
+    with CPU:
+        return relax.transform.LegalizeOps()(relax.transform.DecomposeOpsForInference()(module))
+
+
+def fuse(module: tvm.IRModule) -> tvm.IRModule:
+    passes = [relax.transform.AnnotateTIROpPattern(), relax.transform.FuseOps(), relax.transform.FuseTIR()]
+    return tvm.transform.Sequential(passes)(legalize(module))
+
+
+def schedule_with_dlight(module: tvm.IRModule) -> tvm.IRModule:
+    gpu = dlight.gpu
+    rules = [gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.Transpose(), gpu.GeneralReduction(), gpu.Fallback()]
+    fused = fuse(module)
+    with GPU:
+        return dlight.ApplyDefaultSchedule(*rules)(fused)
+
+
+def schedule_by_default(module: tvm.IRModule) -> tvm.IRModule:
+    fused = fuse(module)
+    with GPU:
+        return tvm.s_tir.transform.DefaultGPUSchedule()(fused)
+
+
+TRANSFORMS = {
+    "written": lambda module: module,
+    "legalized": legalize,
+    "fused": fuse,
+    "dlight": schedule_with_dlight,
+    "default_gpu": schedule_by_default,
+}
+
+
+def print_module(module: tvm.IRModule) -> str:
+    # Later versions of the library crash when this TVM saves a tensor.
+    if not tvm_ffi.__version__.startswith("0.1.14") and "metadata[" in module.script():
+        raise RuntimeError("printing constants needs the apache-tvm-ffi that requirements.txt names")
+    return module.script(show_meta=True)
+
+
+def flatten(result) -> list[np.ndarray]:
+    if hasattr(result, "numpy"):
+        return [result.numpy()]
+    if isinstance(result, np.ndarray | np.generic | int | float):
+        return [np.asarray(result)]
+    return [array for field in result for array in flatten(field)]
+
+
+def run_with_tvm(module: tvm.IRModule, arrays: list[np.ndarray]):
+    with CPU:
+        module = relax.backend.DispatchSortScan()(relax.backend.DispatchSampling()(module))
+    machine = relax.VirtualMachine(tvm.compile(legalize(module), CPU), tvm.cpu())
+    return machine["main"](*map(tvm.runtime.tensor, arrays))
+
+
+def export(case: Case, folder: Path) -> None:
+    """Writes what run_exported.py reads: FORM.py for each form, and data.npz."""
+    module = build_module(case)
+    arrays = case.arrays()
+    with np.errstate(all="ignore"):
+        expected = flatten(case.reference(*arrays) if case.reference else run_with_tvm(module, arrays))
+    folder.mkdir(parents=True, exist_ok=True)
+    data = {f"input{i}": array for i, array in enumerate(arrays)}
+    data |= {f"expected{i}": array for i, array in enumerate(expected)}
+    if case.tolerance is not None:
+        data["tolerance"] = case.tolerance
+    np.savez_compressed(folder / "data.npz", **data)
+    for form in case.forms:
+        (folder / f"{form}.py").write_text(print_module(TRANSFORMS[form](module)))
