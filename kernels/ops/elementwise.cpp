@@ -1,5 +1,6 @@
 // Operators whose result at a point depends only on their broadcast operands at that point.
 #include "kernels/ops/families.h"
+#include "kernels/ops/indices.h"
 #include "kernels/ops/scalar_functions.h"
 
 namespace weft::ops {
@@ -17,13 +18,7 @@ Buffer map_operands(OpCall& op, const std::vector<std::string>& names, const For
   for (const std::string& name : names) {
     if (op.argument(name).as<Buffer>()) tensors.push_back(op.tensor(name));
   }
-  DType dtype = (tensors.empty() ? op.tensor(names[0]) : tensors[0])->dtype;
-  for (const Buffer& tensor : tensors) {
-    if (tensor->dtype != dtype) {
-      fail("expected operands of one dtype, found {} and {}; convert one with R.astype", dtype_name(dtype),
-           dtype_name(tensor->dtype));
-    }
-  }
+  DType dtype = tensors.empty() ? op.tensor(names[0])->dtype : common_dtype(tensors);
   return op.compute(op.broadcast_shape(tensors), [&](const Exprs& at) {
     Exprs values;
     for (const std::string& name : names) {

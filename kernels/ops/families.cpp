@@ -7,6 +7,8 @@ const OperatorTable& operators() {
     OperatorTable table;
     define_elementwise({table, "Element-wise"});
     define_layout({table, "Layout"});
+    define_linear_algebra({table, "Linear algebra"});
+    define_reductions({table, "Reductions"});
     return table;
   }();
   return all;

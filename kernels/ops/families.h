@@ -7,5 +7,7 @@ namespace weft::ops {
 
 void define_elementwise(const Family& family);
 void define_layout(const Family& family);
+void define_linear_algebra(const Family& family);
+void define_reductions(const Family& family);
 
 }  // namespace weft::ops

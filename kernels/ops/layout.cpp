@@ -4,17 +4,13 @@
 #include "ir/print_loops.h"
 #include "ir/simplify.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/indices.h"
 
 namespace weft::ops {
 
 using namespace ir;
 
 namespace {
-
-Buffer reshaped(OpCall& op, const Buffer& x, const Exprs& shape) {
-  return op.compute(shape,
-                    [&](const Exprs& at) { return load(x, unflatten_index(flatten_index(at, shape), x->shape)); });
-}
 
 Results reshape(OpCall& op) {
   Buffer x = op.tensor("x");
@@ -101,18 +97,6 @@ Results broadcast_to(OpCall& op) {
   return op.compute(shape, [&](const Exprs& at) { return broadcast_load(x, at); });
 }
 
-// Where a slice starts or stops on an axis of `extent`, as in Python.
-Expr slice_point(const Expr& index, const Expr& extent, bool backward, bool assume_inbound) {
-  Expr from_start = simplify(select(index < 0, index + extent, index));
-  if (assume_inbound) return from_start;
-  // Printed modules spell "to the end" as the largest integer.
-  constexpr int64_t kBeyondAnyExtent = int64_t{1} << 48;
-  Expr lowest = backward ? -1 : 0;
-  if (index.as_int().value_or(0) >= kBeyondAnyExtent) return extent + lowest;
-  if (index.as_int().value_or(0) <= -kBeyondAnyExtent) return lowest;
-  return simplify(minimum(maximum(from_start, lowest), extent + lowest));
-}
-
 Results strided_slice(OpCall& op) {
   Buffer x = op.tensor("x");
   std::vector<size_t> axes = op.axes("axes", x->shape.size());
@@ -143,7 +127,7 @@ Results strided_slice(OpCall& op) {
 Results concat(OpCall& op) {
   std::vector<Buffer> parts = op.tensors("tensors");
   if (!op.has("axis")) {
-    for (Buffer& part : parts) part = reshaped(op, part, {element_count(part)});
+    for (Buffer& part : parts) part = flattened(op, part);
   }
   Exprs shape = parts[0]->shape;
   size_t along = op.has("axis") ? op.axis("axis", shape.size()) : 0;
@@ -176,7 +160,7 @@ Results concat(OpCall& op) {
 
 void define_layout(const Family& family) {
   family.add("reshape", "x, shape", reshape);
-  family.add("flatten", "x", [](OpCall& op) { return reshaped(op, op.tensor("x"), {element_count(op.tensor("x"))}); });
+  family.add("flatten", "x", [](OpCall& op) { return flattened(op, op.tensor("x")); });
   family.add("expand_dims", "x, axis", expand_dims);
   family.add("squeeze", "x, axis=None", squeeze);
   family.add("permute_dims", "x, axes=None", permute_dims);

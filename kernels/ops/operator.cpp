@@ -35,6 +35,8 @@ size_t normalise_axis(int64_t axis, size_t rank) {
   return axis < 0 ? axis + count : axis;
 }
 
+}  // namespace
+
 Axes make_axes(std::string_view prefix, const Exprs& extents) {
   Axes axes;
   for (const Expr& extent : simplify(extents)) axes.push_back(make_axis(str("{}{}", prefix, axes.size()), extent));
@@ -46,8 +48,6 @@ Expr identity_of(Op combiner, DType dtype) {
   // Infinity saturates to an integer's limit.
   return dtype == DType::Bool ? boolean(combiner == Op::Min) : real(dtype, combiner == Op::Min ? HUGE_VAL : -HUGE_VAL);
 }
-
-}  // namespace
 
 const Argument& OpCall::argument(std::string_view name) const {
   for (const auto& [key, value] : node_.as<Operator>()->arguments) {
