@@ -42,6 +42,7 @@ class GraphWriter {
     // A few programs are large enough to be shared among threads and blocks.
     most_points_ = random_.one_in(60) ? 70000 : random_.one_in(6) ? 3000 : 300;
     has_non_finite_ = random_.one_in(6);
+    program_.may_fail = random_.one_in(8);
     if (random_.one_in(2)) return;
     for (const char* name : {"n", "m"}) symbols_.push_back({name, {any_size(), any_size()}});
   }
@@ -307,14 +308,11 @@ class GraphWriter {
   Term kernel_call(Term x) {
     bool in_place = random_.one_in(5);
     std::vector<Term> inputs = {x};
-    // Another name for a tensor that is being updated would have no defined contents.
-    while (inputs.size() < 3 && random_.one_in(2)) {
-      Term other = random_.one_in(2) ? random_.pick(values_) : partner(random_.dtype(), x.shape);
-      if (!in_place || other.text != x.text) inputs.push_back(other);
-    }
-    if (in_place) inputs[0] = binary(x);
+    while (inputs.size() < 3 && random_.one_in(2))
+      inputs.push_back(random_.one_in(2) ? random_.pick(values_) : partner(random_.dtype(), x.shape));
+    if (in_place && random_.one_in(2)) inputs[0] = binary(x);
     std::string name = str("kernel{}", names_++);
-    RandomKernel kernel = random_kernel(random_, name, inputs, in_place, 2 * most_points_);
+    RandomKernel kernel = random_kernel(random_, {name, inputs, in_place, program_.may_fail, 2 * most_points_});
     kernels_ += kernel.definition + "\n";
     Texts arguments;
     for (const Term& input : inputs) arguments.push_back(input.text);

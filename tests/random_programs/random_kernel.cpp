@@ -35,10 +35,12 @@ struct Scope {
   Texts sizes;
 };
 
-// Expressions that never fail: no index is out of range, and no divisor is zero.
+// Unless expressions may fail, no index is out of range and no divisor is zero.
 class ExpressionWriter {
  protected:
-  explicit ExpressionWriter(Random& random) : random_(random) {}
+  ExpressionWriter(Random& random, bool may_fail) : random_(random), may_fail_(may_fail) {}
+
+  bool is_careless() { return may_fail_ && random_.one_in(4); }
 
   std::string spelled(const Extent& extent) const {
     auto found = std::ranges::find(symbols_, extent);
@@ -54,7 +56,7 @@ class ExpressionWriter {
     }
     std::string a = index(depth - 1);
     int64_t step = random_.pick<int64_t>({1, 2, 2, 3, 4, 4, 5, 8, 16, -1, -2, -3});
-    switch (random_.below(9)) {
+    switch (random_.below(12)) {
       case 0:
       case 1: return str("({} + {})", a, random_.between(-4, 4));
       case 2: return str("({} * {} + {})", a, step, index(depth - 1));
@@ -63,6 +65,17 @@ class ExpressionWriter {
       case 5: return str("({} {} {})", a, random_.word("// %"), step);
       case 6: return str("T.{}({}, {})", random_.word("min max"), a, index(depth - 1));
       case 7: return str("T.{}({}, {})", random_.word("truncdiv truncmod min max bitwise_and"), a, step);
+      case 8: {
+        std::string divisor = is_careless() ? index(0) : str("T.max({}, 1)", index(0));
+        return str("({} {} {})", a, random_.word("// %"), divisor);
+      }
+      case 9: return str("({} {} {})", a, random_.word(">> << ^ |"), random_.between(0, 3));
+      case 10:
+        // A hash, which wraps.
+        if (random_.one_in(3))
+          return str("(({} * 6364136223846793005) {})", converted(DType::Int64, a),
+                     random_.word(">>61 %7 //2305843009213693951"));
+        return str("({0} // {1} * {1} + {0} % {2})", a, step, random_.one_in(3) ? 4 : step);
       default: return str("T.Select({}, {}, {})", index_test(depth - 1), a, index(0));
     }
   }
@@ -89,6 +102,7 @@ class ExpressionWriter {
     if (may_gather && random_.one_in(5)) {
       at = converted(DType::Int64, value(random_.pick<DType>({DType::Int8, DType::UInt8, DType::Int32}), 0).text);
     }
+    if (is_careless()) return at;
     switch (extent.least() == 0 ? 0 : random_.below(6)) {
       case 0:
       case 1: guards.push_back(str("0 <= {0} and {0} < {1}", at, size)); return at;
@@ -137,6 +151,11 @@ class ExpressionWriter {
               larger};
     }
     if (random_.one_in(6)) return {str("T.{}({}, {})", random_.word("min max"), a.text, b.text), dtype, larger};
+    if (is_integer(dtype) && random_.one_in(10)) {
+      // A cast that the program wrote rounds or saturates in the same way everywhere.
+      auto through = static_cast<DType>(random_.between(1, kDTypeCount - 1));
+      return {converted(dtype, converted(random_.one_in(2) ? dtype : DType::Int8, converted(through, a.text))), dtype};
+    }
     if (random_.one_in(8)) return {str("{}({})", random_.word("- T.abs"), a.text), dtype, a.bound};
     return is_float(dtype) ? float_arithmetic(a, b) : Term{integer_arithmetic(a, b), dtype};
   }
@@ -174,7 +193,10 @@ class ExpressionWriter {
 
   Term leaf(DType dtype) {
     if (random_.one_in(7)) return constant(dtype);
-    if (random_.one_in(9)) return as(dtype, {converted(DType::Int32, index(2)), DType::Int32});
+    if (random_.one_in(7)) {
+      DType counting = random_.one_in(3) ? DType::Int32 : DType::Int64;
+      return as(dtype, {converted(counting, index(static_cast<int>(random_.below(4)))), counting});
+    }
     if (!scope_.scalars.empty() && random_.one_in(3)) return as(dtype, random_.pick(scope_.scalars));
     Term buffer = random_.one_in(2) ? scope_.buffers.back() : random_.pick(scope_.buffers);
     Texts guards;
@@ -212,6 +234,8 @@ class ExpressionWriter {
   std::string integer_arithmetic(const Term& a, const Term& b) {
     std::string divisor = random_.one_in(2) ? str("({} | {})", b.text, literal(a.dtype, 1))
                                             : literal(a.dtype, random_.pick<int64_t>({1, 2, 3, 4, 7, 8}));
+    if (is_careless()) divisor = b.text;
+    if (is_signed(a.dtype) && random_.one_in(6)) divisor = literal(a.dtype, random_.between(-4, -1));
     switch (random_.below(10)) {
       case 0: return str("({} {} {})", a.text, random_.word("// %"), divisor);
       case 1: return str("T.{}({}, {})", random_.word("truncdiv truncmod"), a.text, divisor);
@@ -222,26 +246,27 @@ class ExpressionWriter {
     }
   }
 
+  bool may_fail_;
   bool gathering_ = false;
 };
 
 class KernelWriter : ExpressionWriter {
  public:
-  KernelWriter(Random& random, int64_t most_turns) : ExpressionWriter(random), most_turns_(most_turns) {}
+  KernelWriter(Random& random, const KernelOrder& order) : ExpressionWriter(random, order.may_fail), order_(order) {}
 
-  RandomKernel write(const std::string& name, const std::vector<Term>& inputs, bool in_place) {
-    for (const Term& input : inputs) take_input(input);
+  RandomKernel write() {
+    for (const Term& input : order_.inputs) take_input(input);
     take_scalars();
-    if (in_place) update(scope_.buffers[0]);
-    if (in_place) kernel_.outputs.push_back(scope_.buffers[0]);
-    for (int64_t left = random_.pick<int64_t>({1, 1, 1, 2, 2, 3}) - (in_place ? 1 : 0); left > 0; --left) {
+    if (order_.in_place) update(scope_.buffers[0]);
+    if (order_.in_place) kernel_.outputs.push_back(scope_.buffers[0]);
+    for (int64_t left = random_.pick<int64_t>({1, 1, 1, 2, 2, 3}) - (order_.in_place ? 1 : 0); left > 0; --left) {
       is_output_ = left == 1 || random_.one_in(3);
       size_t first = scope_.buffers.size();
-      random_.one_in(2) ? write_map() : write_reduction();
-      if (random_.one_in(4)) update(scope_.buffers[first]);
+      random_.one_in(6) ? write_rows() : random_.one_in(2) ? write_map() : write_reduction();
+      if (random_.one_in(3)) update(scope_.buffers[first]);
       for (size_t i = first; i < scope_.buffers.size(); ++i) declare(scope_.buffers[i]);
     }
-    kernel_.definition = str("    @T.prim_func(private=True)\n    def {}({}):\n", name, join(parameters_));
+    kernel_.definition = str("    @T.prim_func(private=True)\n    def {}({}):\n", order_.name, join(parameters_));
     for (const Extent& symbol : symbols_) kernel_.definition += str("        {} = T.int64()\n", spelled(symbol));
     kernel_.definition += declarations_ + body_;
     return kernel_;
@@ -322,7 +347,7 @@ class KernelWriter : ExpressionWriter {
     if (random_.one_in(4)) shape = random_.shuffled(shape);
     if (random_.one_in(5) && !shape.empty()) shape.pop_back();
     Extent more = any_extent();
-    if (random_.one_in(4) && shape.size() < 4 && most_points(shape) * more.most() <= most_turns_)
+    if (random_.one_in(4) && shape.size() < 4 && most_points(shape) * more.most() <= order_.most_turns)
       shape.insert(shape.begin() + random_.between(0, std::ssize(shape)), more);
     return shape;
   }
@@ -337,6 +362,7 @@ class KernelWriter : ExpressionWriter {
     if (random_.one_in(4)) order = random_.shuffled(order);
     for (size_t i = 0; i < order.size(); ++i) {
       std::string size = spelled(shape[order[i]]);
+      if (shape[order[i]].is_constant() && random_.one_in(2)) size = str("T.int64({})", size);
       std::string& at = indices[order[i]];
       std::string name = at = fresh("i");
       int64_t factor = random_.pick<int64_t>({2, 3, 4, 8});
@@ -425,6 +451,46 @@ class KernelWriter : ExpressionWriter {
       }
     }
     for (const Term& buffer : made) scope_.buffers.push_back(buffer);
+  }
+
+  // An imperfect nest, like a softmax: each row makes arrays and totals of its own before it is written.
+  void write_rows() {
+    Term made{fresh("B"), any_dtype(), 0, domain()};
+    {
+      Nested nest(*this);
+      auto cut = made.shape.begin() + std::max<int64_t>(std::ssize(made.shape) - random_.between(1, 2), 0);
+      Extents row(cut, made.shape.end());
+      Texts at = sweep({made.shape.begin(), cut}, false);
+      for (int64_t left = random_.between(1, 2); left > 0; --left) {
+        bind_some();
+        random_.one_in(2) ? write_local_array(row) : write_local_total(row);
+      }
+      for (const std::string& index : sweep(row, random_.one_in(2))) at.push_back(index);
+      store(made, at);
+    }
+    scope_.buffers.push_back(made);
+  }
+
+  void write_local_array(const Extents& shape) {
+    Term array{fresh("L"), any_dtype(), 0, shape};
+    line(str("{} = T.alloc_buffer({}{})", array.text, type_of(array), random_.one_in(2) ? ", scope=\"local\"" : ""));
+    {
+      Nested nest(*this);
+      store(array, sweep(shape, false));
+    }
+    if (random_.one_in(3)) update(array, shape);
+    scope_.buffers.push_back(array);
+  }
+
+  void write_local_total(const Extents& shape) {
+    std::vector<Term> total = {{fresh("total"), any_dtype()}};
+    start_fold(total, {total[0].text});
+    {
+      Nested nest(*this);
+      sweep(shape, false);
+      fold(total, {total[0].text}, most_points(shape), {});
+    }
+    scope_.scalars.push_back(total[0]);
   }
 
   // One turn of a fold into `cells`. With two, the second tracks where the first was found.
@@ -548,17 +614,19 @@ class KernelWriter : ExpressionWriter {
   }
 
   // Stores anywhere in a buffer that the values may read too: recurrences, scatters and histograms.
-  void update(Term& buffer) {
+  void update(Term& buffer) { update(buffer, random_.one_in(4) ? domain() : buffer.shape); }
+
+  void update(Term& buffer, const Extents& shape) {
     buffer.bound = std::max(buffer.bound, 16.0);
     Term target = buffer;
     Nested nest(*this);
-    Extents shape = random_.one_in(4) ? domain() : target.shape;
+
     scope_.buffers.push_back(target);
     sweep(shape, random_.one_in(4));
     for (int64_t left = random_.one_in(3) ? 2 : 1; left > 0; --left) {
       Nested statement(*this);
       Extent inner = any_extent();
-      if (random_.one_in(4) && most_points(shape) * inner.most() <= most_turns_) open_irregular_loop(inner);
+      if (random_.one_in(4) && most_points(shape) * inner.most() <= order_.most_turns) open_irregular_loop(inner);
       bind_some();
       Texts guards;
       std::string cell = access(target, true, guards);
@@ -574,7 +642,7 @@ class KernelWriter : ExpressionWriter {
 
   static constexpr double kLargestStart = 8;
 
-  int64_t most_turns_;
+  const KernelOrder& order_;
   RandomKernel kernel_;
   Extents extents_;
   Texts parameters_;
@@ -587,9 +655,6 @@ class KernelWriter : ExpressionWriter {
 
 }  // namespace
 
-RandomKernel random_kernel(Random& random, const std::string& name, const std::vector<Term>& inputs, bool in_place,
-                           int64_t most_turns) {
-  return KernelWriter(random, most_turns).write(name, inputs, in_place);
-}
+RandomKernel random_kernel(Random& random, const KernelOrder& order) { return KernelWriter(random, order).write(); }
 
 }  // namespace weft::testing

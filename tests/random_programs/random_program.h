@@ -21,6 +21,8 @@ struct RandomProgram {
   std::array<std::vector<Tensor>, kRuns> inputs;
   /// For each result, whether it is exact. The others come straight from an operator that has to round.
   std::vector<bool> exact;
+  /// Some indices and divisors were left unchecked.
+  bool may_fail = false;
 };
 
 RandomProgram random_program(uint64_t seed);
@@ -96,9 +98,16 @@ struct RandomKernel {
   std::vector<Term> outputs;
 };
 
-/// A kernel of loop nests with about `most_turns` turns each, at most. With `in_place`, its first output is its first
-/// input.
-RandomKernel random_kernel(Random& random, const std::string& name, const std::vector<Term>& inputs, bool in_place,
-                           int64_t most_turns);
+struct KernelOrder {
+  std::string name;
+  std::vector<Term> inputs;
+  /// The first output is the first input.
+  bool in_place = false;
+  bool may_fail = false;
+  /// Roughly, for each loop nest.
+  int64_t most_turns = 0;
+};
+
+RandomKernel random_kernel(Random& random, const KernelOrder& order);
 
 }  // namespace weft::testing

@@ -28,17 +28,54 @@ std::vector<uint64_t> seeds_of(uint64_t chunk) {
   return seeds;
 }
 
+// Only a guard may stop a run that the interpreter could not finish; the value may also have gone unused.
+void expect_no_worse_failure(const Runner& runner, const std::vector<Tensor>& inputs) {
+  try {
+    runner(inputs);
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find(", called by main on line") == std::string_view::npos) throw;
+  }
+}
+
 // Throws at the first result that is not the interpreter's.
 void compare(const RandomProgram& random, const Program& program, const Runner& runner) {
+  std::array<std::vector<Tensor>, kRuns> expected;
+  std::array<std::vector<Tensor>, kRuns> found;
   for (int run = 0; run < kRuns; ++run) {
-    std::vector<Tensor> expected = program.interpret("main", random.inputs[run]);
-    std::vector<Tensor> found = runner(random.inputs[run]);
-    if (found.size() != expected.size()) fail("expected {} results, found {}", expected.size(), found.size());
-    for (size_t i = 0; i < found.size(); ++i) {
-      auto verdict = agrees(found[i], expected[i], random.exact[i] ? Tolerance{0, 0} : Tolerance{});
+    try {
+      expected[run] = program.interpret("main", random.inputs[run]);
+    } catch (const Error&) {
+      if (!random.may_fail) throw;
+      expect_no_worse_failure(runner, random.inputs[run]);
+      continue;
+    }
+    found[run] = runner(random.inputs[run]);
+  }
+  // Only now, since results must survive a later call.
+  for (int run = 0; run < kRuns; ++run) {
+    if (found[run].size() != expected[run].size()) fail("run {} has {}", run, counted(found[run].size(), "result"));
+    for (size_t i = 0; i < found[run].size(); ++i) {
+      auto verdict = agrees(found[run][i], expected[run][i], random.exact[i] ? Tolerance{0, 0} : Tolerance{});
       if (!verdict) fail("run {}, result {}: {}", run, i, verdict.message());
     }
   }
+}
+
+// Passes copies that start `shift` elements into their memory, and checks that the call leaves them alone.
+std::vector<Tensor> call_on_copies(const Function& function, const std::vector<Tensor>& inputs, int64_t shift) {
+  std::vector<Tensor> storage;
+  std::vector<Tensor> copies;
+  for (const Tensor& input : inputs) {
+    storage.push_back(Tensor::empty(input.dtype(), std::array{input.size() + shift}));
+    char* start = static_cast<char*>(storage.back().data()) + shift * bytes_of(input.dtype());
+    std::copy_n(static_cast<const char*>(input.data()), input.size_bytes(), start);
+    copies.push_back(Tensor::borrow(start, input.dtype(), input.shape()));
+  }
+  std::vector<Tensor> results = function(copies);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!agrees(copies[i], inputs[i])) fail("the call changed input {}", i);
+  }
+  return results;
 }
 
 // Wrong machine code takes the process down, and should name its seed first.
@@ -81,8 +118,14 @@ void check_compiled(uint64_t chunk, Backend backend) {
     CompileOptions options;
     if (backend == Backend::Cpu) options.targets = {seed % 4 == 0 ? "cpu" : "cpu:native"};
     if (backend == Backend::InterpretedGpu) options.targets = {"cuda:sm_80"};
+    // No optional pass may be needed by another.
+    if (seed % 7 == 0)
+      options.disabled_passes = {Random(seed).word("raise simplify share prune fold inline views fuse")};
     Compiled compiled = compile(random.script, backend, options, seed % kSeedsPerNvrtcRun == 0);
-    compare(random, *compiled.program, [&](const std::vector<Tensor>& inputs) { return compiled.run(inputs); });
+    VM vm(compiled.executable, compiled.options);
+    compare(random, *compiled.program, [&](const std::vector<Tensor>& inputs) {
+      return call_on_copies(vm.function(), inputs, static_cast<int64_t>(seed % 2));
+    });
   });
 }
 
