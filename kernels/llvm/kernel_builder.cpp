@@ -193,7 +193,10 @@ class FunctionBuilder {
     llvm::Type* type = type_of(expr);
     llvm::Type* half = type->getWithNewType(builder_.getHalfTy());
     if (expr->dtype == DType::Float16) return builder_.CreateBitCast(builder_.CreateFPTrunc(from, half), type);
-    if (expr[0]->dtype == DType::Float16) return builder_.CreateFPExt(builder_.CreateBitCast(from, half), type);
+    if (expr[0]->dtype == DType::Float16) {
+      // Without the fence LLVM narrows what follows to half arithmetic, which x86 does by lanes or by library calls.
+      return builder_.CreateArithmeticFence(builder_.CreateFPExt(builder_.CreateBitCast(from, half), type), type);
+    }
     return builder_.CreateCast(
         llvm::CastInst::getCastOpcode(from, is_signed(expr[0]->dtype), type, is_signed(expr->dtype)), from, type);
   }

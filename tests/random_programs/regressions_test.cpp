@@ -24,6 +24,16 @@ class Module:
   EXPECT_TRUE(agrees(results[0], make_integers(DType::Int32, {3}, {3, 5, 7})));
 }
 
+TEST_P(Regressions, HalvesAreComparedWithoutALibraryCall) {
+  auto results = run(R"(
+@R.function
+def main(x: R.Tensor((3,), "float16")):
+    return R.clip(R.astype(R.astype(x, "int8"), "float16"), 0, 3)
+)",
+                     {make_tensor(DType::Float16, {3}, {-2.5, 0.5, 7})});
+  EXPECT_TRUE(agrees(results[0], make_tensor(DType::Float16, {3}, {0, 0, 3})));
+}
+
 WEFT_ON_EACH_BACKEND(Regressions);
 
 }  // namespace
