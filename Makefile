@@ -1,0 +1,46 @@
+# Each command installs what it lacks, on Debian 12 or Ubuntu 24.04. The build itself is in CMakeLists.txt.
+BUILD ?= build
+CMAKE_FLAGS ?=
+# Options for bench/run.py, such as --device cuda.
+BENCH_FLAGS ?=
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: build demo test test-gpu lint bench clean configure
+
+build: configure
+	@cmake --build $(BUILD)
+
+demo: configure
+	@cmake --build $(BUILD) --target vmrun vmcompile
+	@scripts/demo.sh $(BUILD)
+
+test: build
+	@scripts/run_tests.sh $(BUILD)
+
+# The same suite, but a missing GPU fails the tests that it would skip.
+test-gpu: build
+	@WEFT_REQUIRE_GPU=1 scripts/run_tests.sh $(BUILD)
+
+# `make lint FILES="a.cpp b.py"` checks only those.
+lint: configure
+	@scripts/install_packages.sh clang-format-19 clangd-19 shellcheck
+	@scripts/install_python_packages.sh scripts/lint-requirements.txt
+	@cmake --build $(BUILD) --target weft_schema
+	@scripts/lint.sh $(BUILD) $(FILES)
+
+bench: configure
+	@cmake --build $(BUILD) --target vmrun vmcompile weft_bench
+	@scripts/install_python_packages.sh bench/requirements.txt
+	@.venv/bin/python bench/run.py --build $(BUILD) $(BENCH_FLAGS)
+
+clean:
+	rm -rf $(BUILD)
+
+PACKAGES := g++ cmake ninja-build ccache mold llvm-19-dev libflatbuffers-dev flatbuffers-compiler libfmt-dev \
+            libcli11-dev nlohmann-json3-dev libxxhash-dev libzstd-dev zlib1g-dev libgtest-dev libgmock-dev
+
+# Once a build folder exists, Ninja reruns CMake when it must.
+configure:
+	@scripts/install_packages.sh $(PACKAGES)
+	@if [ ! -f $(BUILD)/build.ninja ] || [ -n '$(CMAKE_FLAGS)' ]; then cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS); fi

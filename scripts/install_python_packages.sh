@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs a requirements file into .venv, unless that has been done since the file last changed.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+requirements=$1
+installed=.venv/installed-${requirements//\//-}
+cmp -s "$requirements" "$installed" && exit 0
+
+if [[ ! -x .venv/bin/pip ]]; then
+  python3 -c 'import ensurepip' 2>/dev/null || scripts/install_packages.sh python3 python3-venv ca-certificates
+  python3 -m venv .venv
+fi
+echo "Installing $requirements into .venv"
+.venv/bin/pip install --quiet --disable-pip-version-check --requirement "$requirements"
+cp "$requirements" "$installed"
