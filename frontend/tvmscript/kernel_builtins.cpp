@@ -45,7 +45,12 @@ const std::map<std::string_view, KernelReader::Handler>& KernelReader::builtins(
         {{"T.axis.remap"}, &KernelReader::remap},
         {{"T.where"}, &KernelReader::where},
         {{"T.evaluate"}, &KernelReader::evaluate_for_effect},
-        {{"T.meta_var", "I.meta_var", "T.bind", "T.Bind", "T.LetStmt"}, &KernelReader::first_argument},
+        {{"T.meta_var", "I.meta_var"}, &KernelReader::first_argument},
+        {{"T.bind", "T.Bind", "T.LetStmt"}, &KernelReader::let},
+        {{"T.allocate_const"}, &KernelReader::allocate_constant},
+        {{"T.call_pure_extern", "T.call_extern"}, &KernelReader::call_math_library},
+        {{"T.comm_reducer"}, &KernelReader::set_reducer},
+        {{"T.tvm_thread_allreduce"}, &KernelReader::all_reduce},
         {{"T.env_thread"}, &KernelReader::env_thread},
         {{"T.tvm_storage_sync"}, &KernelReader::barrier},
         {{"T.break_loop", "T.continue_loop"}, &KernelReader::jump},
@@ -61,7 +66,8 @@ const std::map<std::string_view, KernelReader::Handler>& KernelReader::builtins(
 
 bool is_kernel_builtin(std::string_view name) {
   static const std::vector<std::string> kStatements = split(
-      "T.serial T.parallel T.vectorized T.unroll T.thread_binding T.grid T.launch_thread T.block T.sblock T.init T.let",
+      "T.serial T.parallel T.vectorized T.unroll T.thread_binding T.grid T.launch_thread T.block T.sblock T.init T.let "
+      "T.ret",
       ' ');
   return KernelReader::builtins().contains(name) || has(kStatements, std::string(name));
 }
@@ -158,6 +164,10 @@ KernelBuffer KernelReader::allocate(const Exprs& shape, DType dtype, const Value
 KernelBuffer KernelReader::alias(const Buffer& storage, const Arguments& call, size_t first) {
   KernelBuffer buffer{storage, dtype_or_default(call.optional(first + 1, "dtype")),
                       to_shape(call.required(first, "shape"), call.location)};
+  for (size_t axis = 0; axis < buffer.shape.size() && buffer.shape.size() == storage->shape.size(); ++axis) {
+    const Expr& extent = buffer.shape[axis];
+    if (extent.is(Op::Var) && sizes_.contains(extent->text)) region_sizes_.try_emplace(extent, storage->shape[axis]);
+  }
   if (bytes_of(buffer.dtype) != bytes_of(storage->dtype)) {
     fail("cannot view {}, which holds {}, as {}: their widths differ", storage->name, dtype_name(storage->dtype),
          dtype_name(buffer.dtype));
@@ -179,7 +189,11 @@ KernelBuffer KernelReader::alias(const Buffer& storage, const Arguments& call, s
 
 Value KernelReader::buffer_type(const Arguments& call) {
   Value data = call.optional(2, "data");
-  if (data.is_none()) return alloc_buffer(call);
+  if (data.is_none()) {
+    Value made = alloc_buffer(call);
+    if (in_signature_) match_dense_layout(made.as<KernelBuffer>()->storage, call);
+    return made;
+  }
   const Pointer& pointer = expect<Pointer>(data, "a buffer's data");
   if (*pointer.storage) return alias(*pointer.storage, call, 0);
   return match_buffer({call.callee, call.location, {data, call.required(0, "shape"), call.optional(1, "dtype")}});
@@ -205,6 +219,7 @@ Value KernelReader::match_buffer(const Arguments& call) {
     *pointer->storage = make_buffer(name_hint_, dtype_or_default(call.optional(2, "dtype")),
                                     to_shape(call.required(1, "shape"), call.location));
     check_limits(*pointer->storage);
+    match_dense_layout(*pointer->storage, call);
     return whole(*pointer->storage);
   }
   const auto* all = source.as<KernelBuffer>();
@@ -297,8 +312,103 @@ Value KernelReader::first_argument(const Arguments& call) { return call.required
 Value KernelReader::env_thread(const Arguments& call) { return call.required(0, "thread_tag"); }
 
 Value KernelReader::barrier(const Arguments& /*call*/) {
-  if (thread_depth_ > 0) fail("T.tvm_storage_sync is not supported");
+  out_->emplace_back(Barrier{});
   return {};
+}
+
+Value KernelReader::set_reducer(const Arguments& call) {
+  reducer_ = to_items(call.required(1, "identity"));
+  reducer_.insert(reducer_.begin(), call.required(0, "combiner"));
+  return {};
+}
+
+// (count, values..., condition, results..., threads...): the threads take turns at a total in shared memory.
+Value KernelReader::all_reduce(const Arguments& arguments) {
+  const std::vector<Value>& given = arguments.positional;
+  size_t count = to_integer(arguments.required(0, "count"));
+  if (reducer_.size() != count + 1 || given.size() < 2 * count + 2)
+    fail("expected {} to stand under a T.comm_reducer of as many values", arguments.callee);
+  Axes apart = threads_;
+  for (const Value& thread : std::span(given).subspan(2 * count + 2)) {
+    std::erase_if(apart, [&](const Axis& axis) { return uses(to_index(thread), axis.var); });
+  }
+  Arguments operands{"", arguments.location};
+  std::array<Body, 3> phases;
+  for (size_t i = 0; i < count; ++i) {
+    Expr result = to_scalar(given[count + 2 + i]);
+    if (!result.is(Op::Load)) fail_expecting("an element of a buffer for the result", given[count + 2 + i]);
+    Expr total = load(allocate(extents_of(apart), result->dtype, std::string("shared")).storage, vars_of(apart));
+    operands.positional.emplace_back(total);
+    phases[0].emplace_back(Store{total, to_scalar(reducer_[1 + i], total->dtype)});
+    phases[2].emplace_back(Store{result, total});
+  }
+  for (size_t i = 0; i < count; ++i) operands.positional.push_back(given[1 + i]);
+  Body* outer = std::exchange(out_, &phases[1]);
+  Exprs next;
+  for (const Value& value : to_items(call(reducer_[0], operands))) next.push_back(pinned(to_scalar(value), "next"));
+  out_ = outer;
+  if (next.size() != count) fail("expected the reducer to give {}, found {}", counted(count, "value"), next.size());
+  for (size_t i = 0; i < count; ++i) {
+    Expr total = to_scalar(operands.positional[i]);
+    phases[1].emplace_back(Store{total, cast(total->dtype, next[i])});
+  }
+  phases[1] = {If{to_scalar(given[count + 1], DType::Bool), std::move(phases[1]), {}}};
+  for (Body& phase : phases) {
+    out_->emplace_back(Barrier{});
+    append(*out_, std::move(phase));
+  }
+  return barrier(arguments);
+}
+
+// `T.LetStmt(value, var=x)` gives a value to a variable that was declared earlier.
+Value KernelReader::let(const Arguments& call) {
+  Value var = call.optional(SIZE_MAX, "var");
+  if (var.is_none()) return call.required(0, "value");
+  Expr declared = to_index(var);
+  if (!declared.is(Op::Var)) fail_expecting("a variable", var);
+  bind(declared->text, to_scalar(call.required(0, "value"), to_scalar(var)->dtype));
+  return {};
+}
+
+Value KernelReader::allocate_constant(const Arguments& call) {
+  Tensor values = to_array(call.required(0, "data"), to_dtype(call.required(1, "dtype")), DType::Int32, DType::Float32);
+  Buffer storage = allocate({values.size()}, values.dtype(), {}).storage;
+  for (int64_t i = 0; i < values.size(); ++i) {
+    out_->emplace_back(
+        Store{load(storage, {i}), constant(values.dtype(), read_element(values.dtype(), values.data(), i))});
+  }
+  return Pointer{std::make_shared<Buffer>(storage)};
+}
+
+// (dtype, name, operands...), where the name is one of the C maths library's.
+Value KernelReader::call_math_library(const Arguments& call) {
+  std::string name = expect<std::string>(call.required(1, "func_name"), "a function's name");
+  std::string base = name.substr(name.starts_with("__") ? 2 : 0);
+  if (base.ends_with('f') && !intrinsics().contains("T." + base)) base.pop_back();
+  auto found = intrinsics().find("T." + base);
+  if (found == intrinsics().end() || !is_float(to_dtype(call.positional[0]))) {
+    fail("{} is not supported for {}: only for functions of the C maths library", call.callee, quote(name));
+  }
+  return to_scalar(found->second({name, call.location, {call.positional.begin() + 2, call.positional.end()}}),
+                   to_dtype(call.positional[0]));
+}
+
+void KernelReader::match_dense_layout(const Buffer& buffer, const Arguments& call) {
+  auto match = [&](const Expr& stated, const Expr& dense) {
+    if (stated.is(Op::Var) && !has(buffer->shape, stated)) {
+      region_sizes_.try_emplace(stated, dense);
+    } else if (!provably_equal(stated, dense)) {
+      fail("a parameter is dense and row-major: expected {} among its strides and offset, found {}",
+           size_text(simplify(dense)), size_text(stated));
+    }
+  };
+  if (Value offset = call.optional(SIZE_MAX, "elem_offset"); !offset.is_none())
+    match(to_extent(offset, call.location), 0);
+  Value given = call.optional(SIZE_MAX, "strides");
+  Exprs strides = given.is_none() ? Exprs() : to_shape(given, call.location);
+  for (size_t axis = 0; axis < std::min(strides.size(), buffer->shape.size()); ++axis) {
+    match(strides[axis], product({buffer->shape.begin() + static_cast<ptrdiff_t>(axis) + 1, buffer->shape.end()}));
+  }
 }
 
 Value KernelReader::jump(const Arguments& call) {

@@ -76,7 +76,13 @@ Kernel KernelReader::run() {
   for (const Statement& parameter : definition_.parameters)
     located_at(parameter.location, [&] { read_parameter(parameter); });
   in_signature_ = false;
-  kernel_.body = read_body(definition_.body);
+  // A last `return 0` only says that all went well.
+  const Statement& last = definition_.body.back();
+  const Syntax& status = builtin_called(last.value) == "T.ret" ? last.value.parts.back()
+                         : last.kind == Statement::Return      ? last.value
+                                                               : last.target;
+  bool ends_well = (last.kind == Statement::Return && !status) || (status.kind == Syntax::Number && status.text == "0");
+  kernel_.body = read_body(std::span(definition_.body).first(definition_.body.size() - (ends_well ? 1 : 0)));
   for (const auto& [position, pointer] : handles_) {
     // A handle that is never matched takes any tensor, and ignores it.
     kernel_.parameters[position].buffer =
@@ -88,6 +94,9 @@ Kernel KernelReader::run() {
     for (const Expr& known : parameter.buffer ? parameter.buffer->shape : Exprs{parameter.var})
       region_sizes_.erase(known);
   }
+  kernel_.body =
+      located_at(definition_.location, [&] { return split_into_phases(std::move(kernel_.body), thread_tags_); });
+  localise_buffers(kernel_.body, thread_tags_);
   kernel_.body = instantiate(std::move(kernel_.body), region_sizes_, {});
   return std::move(kernel_);
 }
@@ -148,7 +157,7 @@ void KernelReader::read_assignment(const Statement& statement, std::span<const S
     access(expect<KernelBuffer>(buffer, "a buffer to store into"), evaluate(target.parts[1]), target.location, &value);
     return;
   }
-  bool is_axis = builtin_called(statement.value).starts_with("T.axis.");
+  bool is_axis = builtin_called(statement.value).starts_with("T.axis.") || annotation == "T.let";
   if (target.kind != Syntax::Name || !is_scalar(value) || is_axis) return assign(target, value);
   const Value* known = statement.annotation ? nullptr : find_local(target.text);
   if (known == nullptr || !known->as<MutableScalar>()) {
@@ -197,12 +206,15 @@ std::vector<KernelReader::LoopRange> KernelReader::loop_ranges(const Syntax& ite
 void KernelReader::emit_loops(const std::vector<LoopRange>& ranges, const std::vector<std::string>& names,
                               std::span<const Statement> body) {
   Nested scope(*this);
+  Axes outer_threads = threads_;
   Axes axes;
   Sequence values;
   for (size_t i = 0; i < ranges.size(); ++i) {
     axes.push_back(make_axis(names[i], ranges[i].extent));
     Expr value = ranges[i].start + axes[i].var * ranges[i].step;
     loops_[value] = ranges[i];
+    if (!ranges[i].thread.empty()) thread_tags_[axes[i].var] = ranges[i].thread;
+    if (!ranges[i].thread.empty() && !is_block_tag(ranges[i].thread)) threads_.push_back(axes[i]);
     values.items.push_back(scope_->names[names[i]] = cast(ranges[i].dtype, value));
   }
   // `for indices in T.grid(...)` binds them all as one tuple.
@@ -210,23 +222,35 @@ void KernelReader::emit_loops(const std::vector<LoopRange>& ranges, const std::v
   ++loop_depth_;
   Body inner = read_body(body);
   --loop_depth_;
+  threads_ = std::move(outer_threads);
   append(*out_, nest_loops(axes, std::move(inner)));
 }
 
 void KernelReader::read_loop(const Statement& statement) {
   std::vector<LoopRange> ranges = loop_ranges(statement.value);
-  int threads = builtin_called(statement.value) == "T.thread_binding" ? 1 : 0;
-  thread_depth_ += threads;
+  if (builtin_called(statement.value) == "T.thread_binding") {
+    Arguments call = arguments_of(statement.value);
+    Value tag = call.optional(SIZE_MAX, "thread");
+    ranges[0].thread =
+        expect<std::string>(tag.is_none() ? call.positional.back() : tag, "a thread such as \"threadIdx.x\"");
+  }
   emit_loops(ranges, names_in(statement.target, ranges.size()), statement.body);
-  thread_depth_ -= threads;
 }
 
 void KernelReader::read_thread_launch(const Syntax& call, const Syntax& target, std::span<const Statement> body) {
-  Value extent = arguments_of(call).required(1, "extent");
+  Arguments arguments = arguments_of(call);
+  Value extent = arguments.required(1, "extent");
+  std::string tag = expect<std::string>(arguments.required(0, "thread"), "a thread such as \"threadIdx.x\"");
   std::string name = target ? target.text : call.parts[1].kind == Syntax::Name ? call.parts[1].text : "thread";
-  ++thread_depth_;
-  emit_loops({{0, pinned(to_index(extent), "threads"), to_scalar(extent)->dtype}}, {name}, body);
-  --thread_depth_;
+  emit_loops({{0, pinned(to_index(extent), "threads"), to_scalar(extent)->dtype, 1, tag}}, {name}, body);
+}
+
+void KernelReader::read_expression(const Syntax& expression) {
+  std::string name = builtin_called(expression);
+  // T.attr only annotates, except when it names a reducer.
+  if (name == "T.attr" && expression.parts.size() > 1 && builtin_called(expression.parts[1]) == "T.comm_reducer")
+    evaluate(expression.parts[1]);
+  if (auto known = builtins().find(name); known == builtins().end() || known->second != nullptr) evaluate(expression);
 }
 
 void KernelReader::read_with(const Statement& statement) {
@@ -247,10 +271,10 @@ void KernelReader::read_with(const Statement& statement) {
   }
   Nested scope(*this);
   name_hint_ = statement.target.text;
-  auto known = builtins().find(construct);
-  if (known == builtins().end() || known->second != nullptr) {
-    Value value = evaluate(statement.value);
-    if (statement.target) assign(statement.target, value);
+  if (statement.target) {
+    assign(statement.target, evaluate(statement.value));
+  } else {
+    read_expression(statement.value);
   }
   read_statements(statement.body);
 }
@@ -274,11 +298,7 @@ void KernelReader::read_statement(const Statement& statement, std::span<const St
     case Statement::Def: return bind(statement.name, Closure{&statement, nullptr, scope_});
     case Statement::Break: jump({"T.break_loop"}); return;
     case Statement::Continue: jump({"T.continue_loop"}); return;
-    case Statement::Expression:
-      if (auto known = builtins().find(builtin_called(statement.value));
-          known == builtins().end() || known->second != nullptr)
-        evaluate(statement.value);
-      return;
+    case Statement::Expression: return read_expression(statement.value);
     case Statement::While: {
       Expr condition = to_scalar(evaluate(statement.value), DType::Bool);
       ++loop_depth_;
@@ -301,19 +321,33 @@ void KernelReader::read_statement(const Statement& statement, std::span<const St
   }
 }
 
-// A macro's body is read in place. Its arguments stand for their expressions, as in TVM.
+// The body of a macro, or of another kernel, is read in place. A macro's arguments stand for their expressions, as in
+// TVM.
 Value KernelReader::call_function(const Closure& function, const Arguments& call) {
   const Statement& macro = *function.definition;
   if (context_.script.role_of(macro) == "R.function") fail("a kernel cannot call the graph function {}", macro.name);
-  if (context_.script.role_of(macro) == "T.prim_func")
-    fail("a kernel cannot call the kernel {}; make it a @T.macro", macro.name);
+  bool is_kernel = context_.script.role_of(macro) == "T.prim_func";
+  auto outer_sizes = is_kernel ? std::exchange(sizes_, {}) : sizes_;
   Nested scope(*this, function.scope);
   Body* out = std::exchange(out_, nullptr);
   bind_parameters(macro, call);
   out_ = out;
+  for (const Statement& parameter : is_kernel ? std::span(macro.parameters) : std::span<const Statement>()) {
+    // Another kernel takes a buffer as its address, and a scalar as its value.
+    Value given = evaluate(parameter.target);
+    if (given.as<KernelBuffer>()) given = attribute(given, "data");
+    if (builtin_called(parameter.annotation) == "T.Buffer") {
+      given = alias(*expect<Pointer>(given, "a buffer").storage, arguments_of(parameter.annotation), 0);
+    } else if (is_scalar(given)) {
+      given = to_scalar(given, to_dtype(evaluate(parameter.annotation)));
+    }
+    bind(parameter.target.text, given);
+  }
   bool returns = macro.body.back().kind == Statement::Return;
   read_statements(std::span(macro.body).first(macro.body.size() - (returns ? 1 : 0)));
-  return returns ? evaluate(macro.body.back().value) : Value();
+  Value result = returns ? evaluate(macro.body.back().value) : Value();
+  sizes_ = std::move(outer_sizes);
+  return result;
 }
 
 Kernel read_kernel(Context& context, const Statement& definition) { return KernelReader(context, definition).run(); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "frontend/tvmscript/evaluator.h"
+#include "frontend/tvmscript/thread_phases.h"
 
 namespace weft::tvmscript {
 
@@ -43,6 +44,8 @@ class KernelReader final : public Evaluator {
     ir::Expr extent;
     DType dtype = DType::Int32;
     int64_t step = 1;
+    /// Such as "threadIdx.x", if the loop is bound.
+    std::string thread;
   };
 
   struct OpenBlock {
@@ -59,6 +62,7 @@ class KernelReader final : public Evaluator {
   void read_loop(const Statement& statement);
   void read_with(const Statement& statement);
   void read_if(const Statement& statement);
+  void read_expression(const Syntax& expression);
   void read_thread_launch(const Syntax& call, const Syntax& target, std::span<const Statement> body);
   std::vector<LoopRange> loop_ranges(const Syntax& iterator);
   void emit_loops(const std::vector<LoopRange>& ranges, const std::vector<std::string>& names,
@@ -88,6 +92,13 @@ class KernelReader final : public Evaluator {
   Value first_argument(const Arguments& call);
   Value env_thread(const Arguments& call);
   Value barrier(const Arguments& call);
+  Value set_reducer(const Arguments& call);
+  Value all_reduce(const Arguments& call);
+  Value let(const Arguments& call);
+  Value allocate_constant(const Arguments& call);
+  Value call_math_library(const Arguments& call);
+  /// A parameter's buffer is dense, so strides and an offset may only name what they are, or say the same.
+  void match_dense_layout(const ir::Buffer& buffer, const Arguments& call);
   Value jump(const Arguments& call);
   OpenBlock& open_block(const Arguments& call);
 
@@ -104,7 +115,11 @@ class KernelReader final : public Evaluator {
   /// Sizes that T.match_buffer took from regions.
   ir::ExprMap<ir::Expr> region_sizes_;
   int loop_depth_ = 0;
-  int thread_depth_ = 0;
+  ThreadTags thread_tags_;
+  /// The loops over a block's threads that are open, outermost first.
+  ir::Axes threads_;
+  /// The function and the identities of the T.comm_reducer in force.
+  std::vector<Value> reducer_;
   bool in_signature_ = false;
   /// The name that the value being evaluated will get.
   std::string name_hint_;
