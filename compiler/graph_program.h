@@ -16,11 +16,25 @@ class GraphProgram final : public Program {
   std::vector<Tensor> interpret(const std::string& function, const std::vector<Tensor>& inputs,
                                 const VMOptions& options) const override;
 
+  // In diagnosis.cpp.
+  std::string check(const std::string& function, const std::vector<Tensor>& inputs, const std::vector<Tensor>& results,
+                    const VMOptions& options, const Tolerance& tolerance) const override;
+  void observe(const std::string& function, const std::vector<Tensor>& inputs, const VMOptions& options,
+               const std::vector<std::string>& names,
+               const std::function<void(const Observation&)>& observer) const override;
+
   /// The graph after `last_pass`, or after all of them.
   ir::Module optimised(std::string_view last_pass = {}) const;
   passes::Assembly assemble(const TargetList& targets) const;
 
  private:
+  /// Runs `module`, which has its final meaning and has been through whichever further passes were wanted.
+  std::vector<Tensor> run(ir::Module module, const std::string& function, const std::vector<Tensor>& inputs,
+                          const VMOptions& options, bool plain_loops) const;
+  /// About how much arithmetic an optimised module does for these inputs.
+  int64_t count_operations(ir::Module module, const std::string& function, const std::vector<Tensor>& inputs,
+                           VMOptions options) const;
+
   /// Runs `work`, and turns a located error into a diagnostic.
   template <class Work>
   auto with_diagnostics(const Work& work) const {

@@ -49,8 +49,11 @@ void optimise(ir::Module& module, const PipelineOptions& options) {
   if (!options.last_pass.empty()) check_name(options.last_pass, false);
   for (const std::string& name : options.disabled) check_name(name, true);
   if (options.last_pass == "read") return;
+  bool started = !options.has_meaning;
   for (const Pass& pass : kPasses) {
-    if (!ir::has(options.disabled, std::string(pass.name))) pass.run(module);
+    bool wanted = !pass.optional || (!options.only_required && !ir::has(options.disabled, std::string(pass.name)));
+    if (started && wanted) pass.run(module);
+    started |= pass.name == kLastPassOfMeaning;
     if (pass.name == options.last_pass) return;
   }
 }

@@ -11,6 +11,9 @@ struct PipelineOptions {
   std::string last_pass;
   /// Names of optional passes to leave out.
   std::vector<std::string> disabled;
+  /// The module has been through kLastPassOfMeaning already.
+  bool has_meaning = false;
+  bool only_required = false;
 };
 
 /// After this pass a module has its final meaning, and nothing has been optimised.

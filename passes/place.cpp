@@ -52,7 +52,7 @@ void write_plans(Region& region, const Targets& targets) {
     if (device == DeviceKind::Cpu ? targets.cpu_level == 0 : !targets.cuda) continue;
     Plan& plan = region.plans.emplace_back(Plan{device});
     for (const Node* kernel : region.kernels) {
-      plan.schedules.push_back(device == DeviceKind::Cpu ? schedule_for_cpu(*kernel, targets.cpu_level)
+      plan.schedules.push_back(device == DeviceKind::Cpu ? schedule_for_cpu(*kernel, targets)
                                                          : schedule_for_gpu(*kernel));
     }
   }

@@ -30,19 +30,33 @@ class Sharer {
  public:
   void run(Block& block) {
     BufferMap originals;
+    std::unordered_map<Buffer, int> made_at;
+    BufferMap names;
     std::unordered_map<Exprs, std::vector<Buffer>, ExprsHash> seen;
     for (Node& node : block.nodes) {
       replace_inputs(node, originals);
+      for (const Buffer& output : is_kernel(node) ? node.outputs : std::vector<Buffer>())
+        made_at[output] = node.location.line;
       auto* stage = node.as<Stage>();
       if (stage == nullptr) continue;
       if (Buffer source = copied_tensor(node, *stage)) {
         originals[node.outputs[0]] = source;
+        if (auto maker = made_at.find(source); maker != made_at.end() && maker->second == node.location.line)
+          names[source] = node.outputs[0];
         continue;
       }
       auto [first, added] = seen.try_emplace(key(*stage), node.outputs);
       for (size_t i = 0; !added && i < node.outputs.size(); ++i) originals[node.outputs[i]] = first->second[i];
     }
     replace_all(block.results, originals);
+    std::erase_if(block.nodes,
+                  [&](const Node& node) { return !node.outputs.empty() && originals.contains(node.outputs[0]); });
+    // A call's last step takes over the call's own result, so that checks and messages can speak of that.
+    for (Node& node : block.nodes) {
+      replace_inputs(node, names);
+      replace_all(node.outputs, names);
+    }
+    replace_all(block.results, names);
   }
 
  private:

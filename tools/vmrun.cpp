@@ -3,10 +3,8 @@
 #include <cstring>
 
 #include "tools/parts/command_line.h"
+#include "tools/parts/diagnostics.h"
 #include "tools/parts/inputs.h"
-#include "tools/parts/report.h"
-#include "tools/parts/tensor_files.h"
-#include "vm/base/compare.h"
 #include "vm/base/text.h"
 
 namespace weft::tools {
@@ -19,8 +17,7 @@ struct Options {
   std::string device = "auto";
   std::optional<int> threads;
   std::string output;
-  Tolerance tolerance;
-  bool check = false;
+  DiagnosticOptions diagnostics;
   bool bench = false;
   bool compare = false;
   bool profile = false;
@@ -49,7 +46,8 @@ VMOptions vm_options(const Options& options) {
 // Null for a compiled file.
 std::unique_ptr<Program> read_source(const Options& options, const VMOptions& vm) {
   if (Executable::is_executable_file(options.graph) || options.graph.ends_with(".weft")) {
-    if (options.check) fail("{}: --check needs the source, which a .weft file does not hold", options.graph);
+    if (options.diagnostics.need_source())
+      fail("{}: --check, --dump and --stop-on-nan need the source, which a .weft file does not hold", options.graph);
     return nullptr;
   }
   CompileOptions compile = options.compile;
@@ -105,11 +103,17 @@ void run(const Options& options) {
   if (options.graph.empty()) throw UsageError("expected a GRAPH");
   if (options.resident && !options.bench && !options.compare)
     throw UsageError("--resident goes with --bench or --compare");
+  const Tolerance& tolerance = options.diagnostics.tolerance;
+  if (!(tolerance.rtol.value_or(0) >= 0 && tolerance.atol.value_or(0) >= 0))
+    throw UsageError("--rtol and --atol: expected a number that is not negative");
   VMOptions vm = vm_options(options);
   std::unique_ptr<Program> program = read_source(options, vm);
   Executable executable = program ? program->compile() : Executable::load(options.graph);
   const Signature& signature = executable.function(options.compile.function);
   std::vector<Tensor> inputs = gather_inputs(signature, options.inputs, options.compile.defines);
+
+  const DiagnosticOptions& diagnostics = options.diagnostics;
+  if (diagnostics.stop_on_nan) stop_on_nan(*program, signature.name, inputs, vm);
 
   // Timing comes first, so that its first call is really the first.
   Report report{signature.name};
@@ -118,15 +122,16 @@ void run(const Options& options) {
         run_benchmark(executable, options.compile.function, vm, fresh_inputs(signature, inputs), options.resident);
   if (options.compare) report.comparison = compare_devices(executable, options, vm, fresh_inputs(signature, inputs));
   run_once(executable, options, vm, fresh_inputs(signature, inputs), report);
-  if (options.check) {
-    std::vector<Tensor> expected = program->interpret(signature.name, inputs);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      std::string difference = describe_difference(report.results[i], expected[i], options.tolerance);
-      if (!difference.empty()) fail("{}: --check failed for result {}: {}", options.graph, i, difference);
-    }
-    report.checks.emplace_back("check passed: the results agree with the unoptimised program on the interpreter");
+  if (diagnostics.check) {
+    std::string reference = program->check(signature.name, inputs, report.results, vm, diagnostics.tolerance);
+    report.checks.push_back("check passed: the results agree with " + reference);
   }
-  if (!options.output.empty()) write_results(options.output, report.results);
+  if (!diagnostics.dumps.empty()) report.dumps = dump_values(*program, signature.name, inputs, vm, diagnostics.dumps);
+  if (!options.output.empty()) write_results(options.output, report.results, report.dumps);
+  if (!diagnostics.expected.empty()) {
+    expect_results(report.results, diagnostics.expected, diagnostics.tolerance);
+    report.checks.push_back("the results agree with " + join(diagnostics.expected));
+  }
   report.show_results = options.output.empty();
   write_to_stdout(options.json ? report_json(report) : report_text(report));
 }
@@ -146,9 +151,15 @@ int main(int argc, char** argv) {
   line.option("--device", options.device, "DEVICE", "auto (the default), cpu, cuda or cuda:N");
   line.option("--threads", options.threads, "N", "CPU threads; by default, all that the process may use");
   line.option("--output", options.output, "DIR", "Write the results as DIR/0.npy, DIR/1.npy, ...");
-  line.flag("--check", options.check, "Compare with the unoptimised program");
-  line.option("--rtol", options.tolerance.rtol, "X", "Relative tolerance of a comparison");
-  line.option("--atol", options.tolerance.atol, "X", "Absolute tolerance of a comparison");
+  line.flag("--check", options.diagnostics.check,
+            "Compare with the unoptimised program, and name the first kernel that diverges");
+  line.option("--expect", options.diagnostics.expected, "FILE",
+              "Compare with the tensors in a file, or in a folder that --output wrote");
+  line.option("--dump", options.diagnostics.dumps, "NAME",
+              "Show an intermediate value; with --output, write DIR/NAME.npy");
+  line.flag("--stop-on-nan", options.diagnostics.stop_on_nan, "Fail at the first kernel that gives a NaN");
+  line.option("--rtol", options.diagnostics.tolerance.rtol, "X", "Relative tolerance of a comparison");
+  line.option("--atol", options.diagnostics.tolerance.atol, "X", "Absolute tolerance of a comparison");
   line.flag("--bench", options.bench, "Time copying in, computing, copying out, and all three");
   line.flag("--compare", options.compare, "Time cpu, cuda and auto side by side");
   line.flag("--resident", options.resident, "While timing, inputs start and results stay on the GPU");

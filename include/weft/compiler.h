@@ -20,6 +20,26 @@ struct CompileOptions {
   std::function<void(const std::string& warning)> warn;
 };
 
+/// Floats agree if they differ by at most atol + rtol * |expected|, or are both NaN. Other types must be equal.
+struct Tolerance {
+  /// By default, what a few roundings in the type add up to.
+  std::optional<double> rtol;
+  /// By default, rtol times the root mean square of the expected values, since sums cancel.
+  std::optional<double> atol;
+};
+
+/// A value seen in the middle of a run.
+struct Observation {
+  /// As the script has it.
+  std::string name;
+  /// Its position among the outputs of the call that made it.
+  int item = 0;
+  /// The kernel that made it, as a diagnostic: "path:line:column: kernel NAME (lines ...)", then the line.
+  std::string origin;
+  /// On the host.
+  Tensor value;
+};
+
 /// A graph that has been read. Errors have the form "path:line:column: message".
 class Program {
  public:
@@ -32,6 +52,15 @@ class Program {
   /// The inputs are left as they are.
   virtual std::vector<Tensor> interpret(const std::string& function, const std::vector<Tensor>& inputs,
                                         const VMOptions& options = {}) const = 0;
+  /// Compares `results`, which the compiled program gave for `inputs`, with those of the unoptimised program. If they
+  /// differ, it throws and names the first kernel that diverges. Returns what it compared with.
+  virtual std::string check(const std::string& function, const std::vector<Tensor>& inputs,
+                            const std::vector<Tensor>& results, const VMOptions& options,
+                            const Tolerance& tolerance) const = 0;
+  /// Runs a function, showing `observer` the values of the given names or, with none, every output of every kernel.
+  virtual void observe(const std::string& function, const std::vector<Tensor>& inputs, const VMOptions& options,
+                       const std::vector<std::string>& names,
+                       const std::function<void(const Observation&)>& observer) const = 0;
 };
 
 /// `path` only names `text` in messages.

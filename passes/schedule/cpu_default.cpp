@@ -116,9 +116,7 @@ class CpuScheduler {
     {
       Facts::Scope scope(facts_);
       for (const Axis& axis : sweep.axes) facts_.enter_loop(axis);
-      for_each_stmt(sweep.body, [](Stmt& stmt) {
-        if (auto* loop = stmt.as<For>()) loop->kind = LoopKind::Serial;
-      });
+      make_serial(sweep.body);
       flatten_accesses(sweep.body, facts_);
     }
     merge_axes(sweep);
@@ -164,6 +162,13 @@ class CpuScheduler {
 
 }  // namespace
 
-Schedule schedule_for_cpu(const Node& node, int cpu_level) { return CpuScheduler(node, cpu_level).run(node); }
+Schedule schedule_for_cpu(const Node& node, const Targets& targets) {
+  if (!targets.plain_loops) return CpuScheduler(node, targets.cpu_level).run(node);
+  Body body = loops_of(node);
+  make_serial(body);
+  Facts facts;
+  flatten_accesses(body, facts);
+  return {"plain loops", {{std::move(body)}}, {}};
+}
 
 }  // namespace weft::passes

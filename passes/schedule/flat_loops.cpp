@@ -56,6 +56,12 @@ void flatten_accesses(Body& body, Facts& facts) {
   simplify(body, facts);
 }
 
+void make_serial(Body& body) {
+  for_each_stmt(body, [](Stmt& stmt) {
+    if (auto* loop = stmt.as<For>()) loop->kind = LoopKind::Serial;
+  });
+}
+
 void merge_axes(Sweep& sweep) {
   Axes merged;
   for (Axis axis : sweep.axes) {

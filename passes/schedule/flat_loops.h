@@ -8,6 +8,9 @@ namespace weft::passes {
 /// Makes every access flat, and simplifies.
 void flatten_accesses(ir::Body& body, ir::Facts& facts);
 
+/// Drops the marks on loops, for a body that one thread will run.
+void make_serial(ir::Body& body);
+
 /// Joins neighbouring axes along which every access runs on without a jump, and drops those of extent 1.
 /// The accesses must be flat. At least one axis remains.
 void merge_axes(ir::Sweep& sweep);

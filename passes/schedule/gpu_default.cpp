@@ -8,6 +8,7 @@
 #include "ir/stage_loops.h"
 #include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
+#include "passes/schedule/gpu_block_per_point.h"
 #include "passes/schedule/vectorize.h"
 
 namespace weft::passes {
@@ -21,12 +22,6 @@ constexpr int kThreads = 256;
 constexpr int kWidestAccessBytes = 16;
 // A launch takes as long as about this many operations on one thread.
 constexpr int64_t kOperationsPerLaunch = 600;
-// Larger arrays of a thread's own would crowd local memory, and go to the workspace.
-constexpr int64_t kLargestLocalBytes = 4096;
-
-bool fits_local_memory(const Buffer& buffer) {
-  return element_count(buffer).as_int().value_or(INT64_MAX) <= kLargestLocalBytes / bytes_of(buffer->dtype);
-}
 
 class GpuScheduler {
  public:
@@ -34,17 +29,37 @@ class GpuScheduler {
 
   Schedule run() {
     if (const auto* nest = node_.as<Nest>()) {
-      Body body = nest->body;
-      move_large_arrays_to_workspace(body);
-      schedule_.steps = schedule_nest(body);
+      schedule_outermost(nest->body);
     } else {
       schedule_.steps = {launch(sweeps_of(node_))};
     }
-    schedule_.rule = !parallel_ ? "one thread" : wide_ ? "a thread for each 16 bytes" : "a thread for each point";
+    schedule_.rule = join(rules_, "; ");
     return std::move(schedule_);
   }
 
  private:
+  void schedule_outermost(const Body& body) {
+    Body plain;
+    auto flush = [&] {
+      move_large_arrays_to_workspace(plain);
+      append(schedule_.steps, schedule_nest(std::exchange(plain, {})));
+    };
+    for (const Stmt& stmt : body) {
+      std::optional<Sweep> sweep = binds_names(body) ? std::nullopt : as_sweep(stmt);
+      std::optional<Body> blocks = sweep ? bind_block_per_point(*sweep, facts_) : std::nullopt;
+      if (!blocks) {
+        plain.push_back(stmt);
+        continue;
+      }
+      flush();
+      Cost cost = cost_of({*sweep}, known_);
+      cost.serial_steps = ceil_div(cost.serial_steps, kThreads);
+      add_once(rules_, std::string("a block for each point"));
+      schedule_.steps.push_back(finish(std::move(*blocks), cost));
+    }
+    flush();
+  }
+
   // Each turn of the loops around a large array gets a slice of its own, so that the turns stay independent.
   void move_large_arrays_to_workspace(Body& body) {
     std::unordered_map<Buffer, std::pair<Buffer, Exprs>> moved;
@@ -148,9 +163,12 @@ class GpuScheduler {
     bool few = total.as_int().value_or(INT64_MAX) < 16 * points;
     std::optional<VectorBody> vector =
         few || whole_rows.is(0) || contains<For>(sweep.body) ? std::nullopt : vectorize(sweep.body, inner.var, lanes);
-    if (!vector || vector->gathers) return {one_by_one(threads), threads};
+    if (vector && vector->gathers) vector.reset();
+    add_once<std::string>(rules_, threads == 1 ? "one thread"
+                                  : vector     ? "a thread for each 16 bytes"
+                                               : "a thread for each point");
+    if (!vector) return {one_by_one(threads), threads};
 
-    wide_ = true;
     Expr aligned = align_accesses(vector->body, inner.var, known_, false);
     Body wide = at(tile * points + thread.var * lanes, vector->body);
     return {{If{((tile + 1) * points <= total) & whole_rows & aligned, std::move(wide), one_by_one(points)}}, points};
@@ -159,16 +177,13 @@ class GpuScheduler {
   Step launch(std::vector<Sweep> sweeps) {
     Cost cost = cost_of(sweeps, known_);
     bool serial = std::ranges::all_of(sweeps, [](const Sweep& sweep) { return sweep.axes.empty(); });
-    parallel_ |= !serial;
     Axis thread = make_axis("thread", serial ? 1 : kThreads);
     Axis block = make_axis("block", 0);
     std::vector<std::pair<Expr, Body>> parts;
     for (Sweep& sweep : sweeps) {
       Facts::Scope scope(facts_);
       for (const Axis& axis : sweep.axes) facts_.enter_loop(axis);
-      for_each_stmt(sweep.body, [](Stmt& stmt) {
-        if (auto* loop = stmt.as<For>()) loop->kind = LoopKind::Serial;
-      });
+      make_serial(sweep.body);
       flatten_accesses(sweep.body, facts_);
       merge_axes(sweep);
       Expr tile = size_var("tile");
@@ -180,7 +195,10 @@ class GpuScheduler {
     Body body = std::move(parts.back().second);
     for (size_t i = parts.size() - 1; i-- > 0;)
       body = {If{parts[i].first, std::move(parts[i].second), std::move(body)}};
-    body = {For{block, {For{thread, std::move(body), LoopKind::Threads}}, LoopKind::Blocks}};
+    return finish({For{block, {For{thread, std::move(body), LoopKind::Threads}}, LoopKind::Blocks}}, cost);
+  }
+
+  Step finish(Body body, const Cost& cost) {
     simplify(body, facts_);
     // The VM computes the number of blocks, so that keeps its form.
     Facts::Scope scope(facts_);
@@ -193,8 +211,7 @@ class GpuScheduler {
   Exprs known_;
   Facts facts_;
   Schedule schedule_;
-  bool parallel_ = false;
-  bool wide_ = false;
+  std::vector<std::string> rules_;
 };
 
 }  // namespace

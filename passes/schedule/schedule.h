@@ -10,6 +10,8 @@ struct Targets {
   /// The x86-64 level to build for, or 0 for no CPU code.
   int cpu_level = 0;
   bool cuda = false;
+  /// Leave the CPU's loops as they were written, as a reference to compare with.
+  bool plain_loops = false;
 };
 
 /// Formulas over the function's sizes, for the VM to price.
@@ -35,7 +37,7 @@ struct Schedule {
   std::vector<ir::Buffer> workspace;
 };
 
-Schedule schedule_for_cpu(const ir::Node& node, int cpu_level);
+Schedule schedule_for_cpu(const ir::Node& node, const Targets& targets);
 /// The body of each launch is one loop over blocks, which holds a loop over a constant number of threads.
 Schedule schedule_for_gpu(const ir::Node& node);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tools/parts/benchmark.h"
+#include "tools/parts/tensor_files.h"
 
 namespace weft::tools {
 
@@ -9,6 +10,7 @@ namespace weft::tools {
 struct Report {
   std::string function;
   std::vector<Tensor> results;
+  std::vector<NamedTensor> dumps;
   /// Whether the text shows the results.
   bool show_results = false;
   /// One line for each comparison that passed.

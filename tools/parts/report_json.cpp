@@ -54,6 +54,7 @@ Json to_json(const std::vector<T>& items) {
 
 std::string report_json(const Report& report) {
   Json out = {{"function", report.function}, {"results", to_json(report.results)}};
+  for (const NamedTensor& dump : report.dumps) out["dumps"][dump.name] = to_json(dump.tensor);
   if (!report.checks.empty()) out["checks"] = report.checks;
   if (report.placements) out["explain"] = to_json(*report.placements);
   if (report.profile) out["profile"] = to_json(*report.profile);

@@ -109,6 +109,9 @@ std::string report_text(const Report& report) {
     const Tensor& result = report.results[i];
     sections[0] += str("result {}: {} = {}\n", i, type_text(result.dtype(), result.shape()), elements_text(result));
   }
+  for (const auto& [name, value] : report.dumps) {
+    sections[0] += str("{}: {} = {}\n", name, type_text(value.dtype(), value.shape()), elements_text(value));
+  }
   for (const std::string& check : report.checks) sections[0] += check + "\n";
   if (sections[0].empty()) sections.clear();
   if (report.placements && report.placements->empty())

@@ -23,15 +23,16 @@ std::vector<NamedTensor> read_tensors(const std::string& path) {
   }
 }
 
-void write_results(const std::string& folder, const std::vector<Tensor>& results) {
+void write_results(const std::string& folder, const std::vector<Tensor>& results, std::vector<NamedTensor> others) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) fail("{}: cannot make the folder: {}", folder, error.message());
   std::vector<StagedFile> files;
-  for (const Tensor& result : results) {
-    Tensor tensor = result.to(Device::cpu());
+  for (size_t i = 0; i < results.size(); ++i) others.push_back({std::to_string(i), results[i]});
+  for (const NamedTensor& named : others) {
+    Tensor tensor = named.tensor.to(Device::cpu());
     std::string_view elements(static_cast<const char*>(tensor.data()), tensor.size_bytes());
-    files.push_back(StagedFile(str("{}/{}.npy", folder, files.size()), {npy_header(tensor), elements}));
+    files.push_back(StagedFile(str("{}/{}.npy", folder, named.name), {npy_header(tensor), elements}));
   }
   for (StagedFile& file : files) file.commit();
 }

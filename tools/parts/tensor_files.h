@@ -17,8 +17,8 @@ struct NamedTensor {
 /// Errors start with the path.
 std::vector<NamedTensor> read_tensors(const std::string& path);
 
-/// Writes FOLDER/0.npy, FOLDER/1.npy and so on. None appears before all have been written.
-void write_results(const std::string& folder, const std::vector<Tensor>& results);
+/// Writes FOLDER/0.npy, FOLDER/1.npy and so on, and FOLDER/NAME.npy for `others`. None appears before all are written.
+void write_results(const std::string& folder, const std::vector<Tensor>& results, std::vector<NamedTensor> others = {});
 
 /// Errors do not name the file.
 std::vector<NamedTensor> read_npz(std::string_view file);

@@ -1,0 +1,142 @@
+// Finding a wrong number: comparing with the unoptimised program, and watching values in the middle of a run.
+#include <algorithm>
+#include <cstring>
+#include <deque>
+
+#include "compiler/graph_program.h"
+#include "compiler/machine_code.h"
+#include "compiler/taps.h"
+#include "ir/graph_interpreter.h"
+#include "passes/passes.h"
+#include "vm/base/compare.h"
+#include "vm/base/host_builtins.h"
+#include "vm/base/host_cpu.h"
+
+namespace weft::compiler {
+namespace {
+
+// A few seconds of the interpreter.
+constexpr int64_t kMostInterpretedOperations = 50'000'000;
+
+// On the host, and safe from a function that writes into its inputs.
+std::vector<Tensor> copies_of(const std::vector<Tensor>& tensors) {
+  std::vector<Tensor> copies;
+  for (const Tensor& tensor : tensors) {
+    Tensor host = tensor.to(Device::cpu());
+    if (copies.emplace_back(Tensor::empty(host.dtype(), host.shape())).size() > 0)
+      std::memcpy(copies.back().data(), host.data(), host.size_bytes());
+  }
+  return copies;
+}
+
+// The run that the user asked for has printed already.
+VMOptions silenced(VMOptions options) {
+  options.host_functions[std::string(kPrintFunction)] = [](std::span<const Tensor>) { return std::vector<Tensor>(); };
+  return options;
+}
+
+bool is_made_by_kernel(const ir::Node& node, const ir::Buffer& /*output*/) { return is_kernel(node); }
+
+}  // namespace
+
+std::vector<Tensor> GraphProgram::run(ir::Module module, const std::string& function, const std::vector<Tensor>& inputs,
+                                      const VMOptions& options, bool plain_loops) const {
+  TargetList targets = plain_loops ? TargetList{host_cpu_level()} : parse_targets(options_.targets);
+  VMOptions settings = silenced(options);
+  if (plain_loops) {
+    passes::optimise(module, {.has_meaning = true, .only_required = true});
+    settings.device = DeviceKind::Cpu;
+  } else {
+    // Taps cut regions, and a nest may only overwrite what its own region made.
+    passes::prepare_updates(module);
+  }
+  passes::Assembly assembly =
+      passes::assemble(std::move(module), {targets.cpu_level, !targets.sms.empty(), plain_loops});
+  return VM(build_executable(assembly, targets, true), settings).function(function)(copies_of(inputs));
+}
+
+std::string GraphProgram::check(const std::string& function, const std::vector<Tensor>& inputs,
+                                const std::vector<Tensor>& results, const VMOptions& options,
+                                const Tolerance& tolerance) const {
+  return with_diagnostics([&]() -> std::string {
+    ir::Module written = optimised(passes::kLastPassOfMeaning);
+    ir::Module fused = written;
+    passes::optimise(fused, {.disabled = options_.disabled_passes, .has_meaning = true});
+
+    bool interprets = count_operations(fused, function, inputs, options) <= kMostInterpretedOperations;
+    std::string reference =
+        interprets ? "the unoptimised program on the interpreter" : "the unoptimised program as plain compiled loops";
+    auto run_reference = [&](const VMOptions& settings) {
+      return interprets ? ir::interpret(written, function, copies_of(inputs), settings.host_functions)
+                        : run(written, function, inputs, settings, true);
+    };
+    std::vector<Tensor> expected = run_reference(options);
+    std::string failure;
+    for (size_t i = 0; i < expected.size() && failure.empty(); ++i) {
+      std::string difference = describe_difference(results.at(i).to(Device::cpu()), expected[i], tolerance);
+      if (!difference.empty())
+        failure = str("{}: result {} is not that of {}: {}", module_.source.path, i, reference, difference);
+    }
+    if (failure.empty()) return reference;
+
+    // Both run again, and the outputs of kernels are compared in the order in which the optimised program makes them.
+    Taps found(fused, is_made_by_kernel);
+    std::unordered_map<ir::Buffer, std::deque<Tensor>> wanted;
+    for (const Taps::Tap& tap : found.all()) wanted[tap.tensor];
+    Taps known(written, [&](const ir::Node&, const ir::Buffer& output) { return wanted.contains(output); });
+    run_reference(known.listening(
+        options, [&](const Taps::Tap& tap, const Tensor& value) { wanted[tap.tensor].push_back(value); }));
+    auto compare = [&](const Taps::Tap& tap, const Tensor& value) {
+      std::deque<Tensor>& values = wanted[tap.tensor];
+      if (values.empty()) return;
+      std::string difference = describe_difference(value, values.front(), tolerance);
+      if (!difference.empty())
+        fail("{}\nThe first value to diverge is {}: {}\n{}", failure, tap.tensor->name, difference, tap.origin);
+      values.pop_front();
+    };
+    run(fused, function, inputs, found.listening(options, compare), false);
+    fail("{}\nNo kernel diverged when the program was run again, a kernel at a time.", failure);
+  });
+}
+
+int64_t GraphProgram::count_operations(ir::Module module, const std::string& function,
+                                       const std::vector<Tensor>& inputs, VMOptions options) const {
+  options.device = DeviceKind::Cpu;
+  TargetList targets{host_cpu_level()};
+  passes::Assembly assembly = passes::assemble(std::move(module), {targets.cpu_level});
+  VM vm(build_executable(assembly, targets, true), silenced(options));
+  int64_t operations = 0;
+  for (const ProfileRow& row : vm.profile([&] { vm.function(function)(copies_of(inputs)); }))
+    operations += row.operations;
+  return operations;
+}
+
+void GraphProgram::observe(const std::string& function, const std::vector<Tensor>& inputs, const VMOptions& options,
+                           const std::vector<std::string>& names,
+                           const std::function<void(const Observation&)>& observer) const {
+  with_diagnostics([&] {
+    // A named value is tapped before the passes, which might otherwise fuse it away.
+    ir::Module module = names.empty() ? optimised() : module_;
+    std::vector<std::string> seen;
+    Taps taps(module, [&](const ir::Node& node, const ir::Buffer& output) {
+      if (!names.empty()) seen.push_back(output->name);
+      return names.empty() ? is_kernel(node) : ir::has(names, output->name);
+    });
+    for (const std::string& name : names) {
+      if (ir::has(seen, name)) continue;
+      constexpr size_t kMostListed = 20;
+      seen.erase(std::ranges::unique(seen).begin(), seen.end());
+      bool more = seen.size() > kMostListed;
+      seen.resize(std::min(seen.size(), kMostListed));
+      fail("{}: {} computes no value named {}; it has {}{}", module_.source.path, function, name, join(seen),
+           more ? ", ..." : "");
+    }
+    if (!names.empty()) passes::optimise(module, {.disabled = options_.disabled_passes});
+    auto show = [&](const Taps::Tap& tap, const Tensor& value) {
+      observer({tap.tensor->name, tap.item, tap.origin, value});
+    };
+    run(module, function, inputs, taps.listening(options, show), false);
+  });
+}
+
+}  // namespace weft::compiler
