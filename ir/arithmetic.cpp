@@ -22,6 +22,16 @@ double next_single(double from, double toward) {
   return std::nextafter(static_cast<float>(from), static_cast<float>(toward));
 }
 
+// It wraps as repeated multiplication does. Only 1 and -1 have a negative power that is not 0.
+uint64_t integer_power(Scalar base, Scalar exponent, bool has_sign) {
+  if (has_sign && exponent.bits < 0 && base.bits != 1 && base.bits != -1) return 0;
+  uint64_t result = 1;
+  for (uint64_t factor = base.as_unsigned(), rest = exponent.as_unsigned(); rest != 0; factor *= factor, rest >>= 1) {
+    if ((rest & 1) != 0) result *= factor;
+  }
+  return result;
+}
+
 Scalar truth(bool value) { return {value ? 1 : 0}; }
 
 }  // namespace
@@ -100,6 +110,7 @@ uint64_t Arithmetic::apply_to_integers(Scalar a, Scalar b) const {
     case Op::Abs: return a.bits < 0 ? -x : x;
     case Op::Popcount: return std::popcount(x << (64 - width));
     case Op::LeadingZeros: return std::min<uint64_t>(width, std::countl_zero(x << (64 - width)));
+    case Op::Math: return integer_power(a, b, is_signed(operand_));
     default: invariant(is_division(op_), "not an operation on integers"); return divide(a, b);
   }
 }

@@ -247,7 +247,8 @@ Expr unary(Op op, const Expr& value) {
 Expr math(std::string function, Exprs operands) {
   match_types(operands.front(), operands.back());
   DType dtype = operands[0]->dtype;
-  if (!is_float(dtype)) fail("{} expects a floating-point value, found {}", function, dtype_name(dtype));
+  if (!is_float(dtype) && function != "pow")
+    fail("{} expects a floating-point value, found {}", function, dtype_name(dtype));
   return finish({.op = Op::Math, .dtype = dtype, .operands = std::move(operands), .text = std::move(function)});
 }
 

@@ -76,6 +76,21 @@ Expr lower_shift(Op op, const Expr& value, const Expr& amount) {
   return select(fits, binary(op, value, amount & (width - 1)), beyond);
 }
 
+// Squares and multiplies, once for each bit that the exponent may have.
+Expr lower_power(const Expr& base, const Expr& exponent) {
+  std::optional<int64_t> fixed = uniform_int(exponent);
+  int bits = fixed >= 0 ? static_cast<int>(std::bit_width(static_cast<uint64_t>(*fixed))) : bits_of(base->dtype);
+  Expr one = integer(base->dtype, 1);
+  Expr result = select(eq(exponent & 1, 0), one, base);
+  Expr factor = base;
+  for (int bit = 1; bit < bits; ++bit) {
+    factor = factor * factor;
+    result = result * select(eq(shift(Op::Shr, exponent, bit) & 1, 0), one, factor);
+  }
+  if (!is_signed(base->dtype)) return result;
+  return select((exponent < 0) & ne(base, 1) & ne(base, -1), integer(base->dtype, 0), result);
+}
+
 Expr lower_node(const Expr& node) {
   bool floats = is_float(node->dtype);
   switch (node->op) {
@@ -91,6 +106,7 @@ Expr lower_node(const Expr& node) {
       Expr first_wins = node.is(Op::Min) ? node[0] < node[1] : node[1] < node[0];
       return select(floats ? first_wins | ne(node[0], node[0]) : first_wins, node[0], node[1]);
     }
+    case Op::Math: return floats ? node : lower_power(node[0], node[1]);
     case Op::Neg: return floats ? node : 0 - node[0];
     case Op::Abs: return floats ? node : select(node[0] < 0, 0 - node[0], node[0]);
     default: return node;

@@ -23,11 +23,7 @@ Expr is_finite(const Expr& x) {
 }
 
 Expr power(const Expr& base, const Expr& exponent) {
-  if (is_float(base->dtype)) return math("pow", {base, exponent});
-  // float64 is exact up to 2^53, and a power past that has overflowed every type but the widest.
-  Expr wide = math("pow", {cast(DType::Float64, base), cast(DType::Float64, exponent)});
-  Expr whole = select(exponent < 0, math("trunc", {wide}), math("roundeven", {wide}));
-  return cast(base->dtype, cast(base->dtype == DType::UInt64 ? DType::UInt64 : DType::Int64, whole));
+  return base->dtype == DType::Bool ? base | ~exponent : math("pow", {base, exponent});
 }
 
 Expr floor_remainder(const Expr& a, const Expr& b) {
