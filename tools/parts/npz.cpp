@@ -82,9 +82,10 @@ Tensor read_entry(std::string_view file, const Entry& entry) {
 }  // namespace
 
 std::vector<NamedTensor> read_npz(std::string_view file) {
-  constexpr size_t kLongestTrailer = 22 + 65535;
+  constexpr size_t kShortestTrailer = 22;
+  constexpr size_t kLongestTrailer = kShortestTrailer + 65535;
   size_t end = file.rfind("PK\5\6");
-  if (end == std::string::npos || file.size() - end > kLongestTrailer)
+  if (end == std::string::npos || file.size() - end < kShortestTrailer || file.size() - end > kLongestTrailer)
     fail("the file is truncated: expected the zip directory at its end");
   uint64_t count = number(file, end + 10, 2);
   uint64_t next = number(file, end + 16, 4);
