@@ -1,0 +1,142 @@
+// .weft files: they are reproducible, and a damaged or invalid one is refused before anything runs.
+#include "tests/support/scripts.h"
+#include "vm/bytecode/opcodes.h"
+#include "vm/bytecode/verifier.h"
+#include "vm/image.h"
+
+namespace weft::testing {
+namespace {
+
+using bytecode::Opcode;
+
+Executable build(const std::string& script, const Strings& targets = {"cpu"}) {
+  return parse_program("test.py", script, {.targets = targets})->compile();
+}
+
+std::string bytes_in(const Executable& executable) { return std::string(vm::Image::of(executable)->bytes()); }
+
+std::string with_constant() { return returning("x: R.Tensor((3,), 'int32')", {"x * R.const([2, 3, 4], 'int32')"}); }
+
+std::string error_opening(const std::string& bytes) {
+  return error_from([&] { vm::Image::open({bytes, nullptr}); });
+}
+
+using SavedFile = OnEachBackend;
+INSTANTIATE_TEST_SUITE_P(On, SavedFile, ::testing::Values(Backend::Cpu, Backend::RealGpu), backend_name);
+
+TEST_P(SavedFile, RunsWithItsConstants) {
+  TempFolder folder;
+  build(with_constant(), {}).save(folder.path("model.weft"));
+  VM vm(Executable::load(folder.path("model.weft")),
+        {.device = GetParam() == Backend::Cpu ? DeviceKind::Cpu : DeviceKind::Cuda});
+  EXPECT_THAT(values_of(vm.function()({int32s({1, 10, 100})})[0]), ElementsAre(2, 30, 400));
+}
+
+TEST(ExecutableFile, EqualInputGivesEqualBytes) {
+  std::string first = bytes_in(build(kFourOps, {}));
+  // Compiling something else moves serial numbers and addresses on.
+  Executable other = build(with_constant());
+  EXPECT_TRUE(bytes_in(build(kFourOps, {})) == first);
+}
+
+TEST(ExecutableFile, EveryTruncationIsReported) {
+  std::string bytes = bytes_in(build(with_constant()));
+  EXPECT_EQ(error_opening(bytes), "no error");
+  for (size_t length = 0; length < bytes.size(); ++length)
+    ASSERT_THAT(error_opening(bytes.substr(0, length)), HasSubstr("truncated: expected")) << length;
+  EXPECT_THAT(error_opening(bytes + '\0'), HasSubstr("too long"));
+}
+
+TEST(ExecutableFile, EveryChangedByteIsReported) {
+  std::string bytes = bytes_in(build(with_constant()));
+  for (size_t at = 0; at < bytes.size(); ++at) {
+    std::string damaged = bytes;
+    damaged[at] = static_cast<char>(damaged[at] ^ (1 << at % 8));
+    const char* expected = at < 8 ? "not a .weft file" : at < 16 ? "expected format version 1" : "damaged";
+    ASSERT_THAT(error_opening(damaged), HasSubstr(expected)) << at;
+  }
+}
+
+TEST(Disassembler, ShowsBothPlans) {
+  std::string text = compile(kFourOps, Backend::Cpu).executable.disassemble();
+  EXPECT_THAT(text, AllOf(HasSubstr("function main(t0 a, t1 b)"), HasSubstr("check_type    t0, int32, 1"),
+                          HasSubstr("plan cpu of main"), HasSubstr("plan cuda of main")));
+  EXPECT_EQ(count_of(text, "run_on_cpu"), 1);
+  EXPECT_EQ(count_of(text, "run_on_gpu"), 1);
+}
+
+struct Line {
+  Opcode opcode;
+  std::vector<std::vector<uint32_t>> operands;
+};
+
+class Verifier : public ::testing::Test {
+ protected:
+  void SetUp() override { vm::Image::of(build(kFourOps))->tables().UnPackTo(&tables); }
+
+  std::string verdict() const {
+    flatbuffers::FlatBufferBuilder builder;
+    builder.Finish(schema::Executable::Pack(builder, &tables));
+    return error_from([&] { bytecode::verify(*schema::GetExecutable(builder.GetBufferPointer())); });
+  }
+
+  // With these instructions for main, which takes t0 and t1 and has three results.
+  std::string verdict_on(const std::vector<Line>& lines) {
+    main().regions.clear();
+    main().code.clear();
+    for (const Line& line : lines) bytecode::encode(main().code, line.opcode, line.operands);
+    return verdict();
+  }
+
+  schema::FunctionT& main() { return *tables.functions[0]; }
+
+  schema::ExecutableT tables;
+};
+
+TEST_F(Verifier, ChecksOperands) {
+  Line finish{Opcode::Return, {{0, 1, 0}}};
+  EXPECT_EQ(verdict_on({finish}), "no error");
+  EXPECT_THAT(verdict_on({{Opcode::Add, {{0}, {999}, {0}}}, finish}),
+              StartsWith("invalid bytecode in main: at 0, add: scalar register 999 is out of range"));
+  EXPECT_THAT(verdict_on({{Opcode::Share, {{999}, {0}}}, finish}), HasSubstr("tensor register 999"));
+  EXPECT_THAT(verdict_on({{Opcode::Constant, {{0}, {0}}}, finish}), HasSubstr("constant 0 is out of range"));
+  EXPECT_THAT(verdict_on({{Opcode::EnsureOn, {{0}, {2}}}, finish}), HasSubstr("device 2"));
+  EXPECT_THAT(verdict_on({{Opcode::Jump, {{1}}}, finish}), HasSubstr("not the start of an instruction"));
+  EXPECT_THAT(verdict_on({{Opcode::Return, {{0}}}}), HasSubstr("expected 3 results, found 1"));
+  EXPECT_THAT(verdict_on({{Opcode::TailCall, {{0}, {0}}}}), HasSubstr("expected 2 arguments, found 1"));
+  EXPECT_THAT(verdict_on({{Opcode::RunOnCpu, {{0}, {}}}, finish}), HasSubstr("arguments, found 0"));
+  EXPECT_THAT(verdict_on({{Opcode::RunOnGpu, {{0}, {0}, {}}}, finish}), HasSubstr("for the other device"));
+}
+
+TEST_F(Verifier, FollowsEveryPath) {
+  Line fill{Opcode::Share, {{2}, {0}}};
+  Line finish{Opcode::Return, {{0, 1, 2}}};
+  EXPECT_EQ(verdict_on({fill, finish}), "no error");
+  EXPECT_THAT(verdict_on({{Opcode::JumpUnless, {{0}, {6}}}, fill, finish}), HasSubstr("register 2 may be empty"));
+  EXPECT_THAT(verdict_on({fill, {Opcode::Release, {{0}}}, {Opcode::Jump, {{0}}}}),
+              HasSubstr("register 0 may be empty"));
+  EXPECT_THAT(verdict_on({fill}), HasSubstr("ends without a return"));
+  EXPECT_THAT(verdict_on({}), HasSubstr("there is no code"));
+}
+
+TEST_F(Verifier, RefusesCodeCutShort) {
+  EXPECT_EQ(verdict(), "no error");
+  while (!main().code.empty()) {
+    main().code.pop_back();
+    ASSERT_THAT(verdict(), StartsWith("invalid bytecode in main")) << main().code.size();
+  }
+  main().code = {999};
+  EXPECT_THAT(verdict(), HasSubstr("999"));
+}
+
+TEST_F(Verifier, ChecksPlansAndKernels) {
+  main().regions[0]->plans[0]->device = static_cast<uint8_t>(DeviceKind::Cuda);
+  EXPECT_THAT(verdict(), HasSubstr("only run inside a plan for its device"));
+  tables.launches[0]->kernel = 5;
+  EXPECT_THAT(verdict(), HasSubstr("kernel 5 is out of range"));
+  tables.cpu.reset();
+  EXPECT_THAT(verdict(), HasSubstr("no CPU code"));
+}
+
+}  // namespace
+}  // namespace weft::testing
