@@ -5,6 +5,13 @@ namespace weft::ops {
 const OperatorTable& operators() {
   static const OperatorTable all = [] {
     OperatorTable table;
+    define_activations({table, "Activations"});
+    define_attention({table, "Attention"});
+    define_convolution({table, "Convolution"});
+    define_image({table, "Image"});
+    define_losses({table, "Losses"});
+    define_normalization({table, "Normalisation"});
+    define_pooling({table, "Pooling and padding"});
     define_elementwise({table, "Element-wise"});
     define_layout({table, "Layout"});
     define_linear_algebra({table, "Linear algebra"});

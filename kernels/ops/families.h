@@ -5,6 +5,13 @@
 
 namespace weft::ops {
 
+void define_activations(const Family& family);
+void define_attention(const Family& family);
+void define_convolution(const Family& family);
+void define_image(const Family& family);
+void define_losses(const Family& family);
+void define_normalization(const Family& family);
+void define_pooling(const Family& family);
 void define_elementwise(const Family& family);
 void define_layout(const Family& family);
 void define_linear_algebra(const Family& family);

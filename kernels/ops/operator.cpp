@@ -120,13 +120,21 @@ DType OpCall::dtype(std::string_view name, std::optional<DType> fallback) const 
   return *found;
 }
 
-Expr OpCall::scalar(std::string_view name, DType dtype) const {
-  const Argument& value = argument(name);
+Expr OpCall::as_scalar(std::string_view name, const Argument& value, DType dtype) const {
   if (const auto* number = value.as<double>()) return real(dtype, *number);
   if (const auto* size = value.as<Expr>()) return cast(dtype, *size);
   if (value.as<int64_t>() || value.as<bool>()) return cast(dtype, as_size(name, value));
-  if (!value.as<Buffer>() || !element_count(tensor(name)).is(1)) mistyped(name, "a number or a tensor of one element");
-  return cast(dtype, load(tensor(name), Exprs(tensor(name)->shape.size(), 0)));
+  Buffer single = value.as<Buffer>() ? as_tensor(name, value) : nullptr;
+  if (!single || !element_count(single).is(1)) mistyped(name, "a number or a tensor of one element");
+  return cast(dtype, load(single, Exprs(single->shape.size(), 0)));
+}
+
+Expr OpCall::scalar(std::string_view name, DType dtype) const { return as_scalar(name, argument(name), dtype); }
+
+Exprs OpCall::scalars(std::string_view name, DType dtype) const {
+  Exprs found;
+  for (const Argument& item : items_of(argument(name))) found.push_back(as_scalar(name, item, dtype));
+  return found;
 }
 
 size_t OpCall::axis(std::string_view name, size_t rank) const { return normalise_axis(integer(name), rank); }

@@ -43,6 +43,8 @@ class OpCall {
   Exprs sizes(std::string_view name) const;
   /// A number, a size or a tensor of one element, as `dtype`.
   Expr scalar(std::string_view name, DType dtype) const;
+  /// A list of those; a lone one counts as a list of one.
+  Exprs scalars(std::string_view name, DType dtype) const;
   /// From 0 to `rank` - 1; a negative one counts from the end.
   size_t axis(std::string_view name, size_t rank) const;
   /// Each at most once; None is all of them.
@@ -72,6 +74,7 @@ class OpCall {
   [[noreturn]] void mistyped(std::string_view name, std::string_view expected) const;
   Buffer as_tensor(std::string_view name, const ir::Argument& value) const;
   Expr as_size(std::string_view name, const ir::Argument& value) const;
+  Expr as_scalar(std::string_view name, const ir::Argument& value, DType dtype) const;
 
   const ir::Source& source_;
   ir::Node& node_;
