@@ -98,7 +98,16 @@ void Machine::allocate(TensorRegister& into, DeviceKind device, DType dtype, uin
       return devices_.ensure_on(into, device);
     }
   }
-  into.assign({HeldBlock::fresh(devices_.allocate(device, dtype, shape)), {}});
+  TensorBlock* block =
+      result < results_.size() && device == DeviceKind::Cpu ? TensorBlock::of(results_[result]) : nullptr;
+  if (int64_t bytes = checked_size_bytes(dtype, shape); block != nullptr && bytes <= block->capacity_bytes) {
+    TensorBlock::take(std::move(results_[result]))->describe(dtype, shape, bytes);
+  } else {
+    block = devices_.allocate(device, dtype, shape);
+  }
+  if (into.current.block != nullptr) into.clear();
+  into.current.block = block;
+  into.current.counted = true;
 }
 
 void Machine::view(TensorRegister& into, const TensorRegister& of, DType dtype, Words extents) {

@@ -17,6 +17,14 @@ bool overlap(const TensorBlock& a, const TensorBlock& b) {
   return a.device == b.device && start_a < start_b + b.size_bytes && start_b < start_a + a.size_bytes;
 }
 
+// Whether nobody else can see the block, and it is so small that going through the pool would cost more than filling
+// it.
+bool is_spare(const TensorBlock& block) {
+  constexpr int64_t kLargestSpareBytes = 4096;
+  return block.capacity_bytes > 0 && block.capacity_bytes <= kLargestSpareBytes &&
+         block.device.kind == DeviceKind::Cpu && block.references.load(std::memory_order_acquire) == 1;
+}
+
 }  // namespace
 
 void Machine::check_call(const Code& code, std::span<const Tensor> inputs, size_t result_count) const {
@@ -47,8 +55,10 @@ void Machine::call(int function, std::span<const Tensor> inputs, std::span<Tenso
     // The results replace the very handles that hold the inputs.
     return call(function, std::vector(inputs.begin(), inputs.end()), results, where, wait);
   }
-  // Dropped first, so that this call reuses their memory.
-  for (Tensor& result : results) result = {};
+  // Dropped first, so that this call reuses their memory. Small ones are taken over directly, by `allocate`.
+  for (Tensor& result : results) {
+    if (result && !is_spare(*TensorBlock::of(result))) result = {};
+  }
   entry_ = &code;
   inputs_ = inputs;
   results_ = results;
@@ -70,23 +80,25 @@ void Machine::call(int function, std::span<const Tensor> inputs, std::span<Tenso
 }
 
 void Machine::push_frame(Code& code) {
-  Frame frame{&code};
+  size_t scalar_base = 0;
+  size_t tensor_base = 0;
   if (!frames_.empty()) {
-    frame.scalar_base = frames_.back().scalar_base + frames_.back().code->scalars.size();
-    frame.tensor_base = frames_.back().tensor_base + frames_.back().code->tensor_count;
-    if (frames_.size() >= kMaxCallDepth || frame.scalar_base + frame.tensor_base > kMaxStackRegisters) {
+    scalar_base = frames_.back().scalar_base + frames_.back().code->scalars.size();
+    tensor_base = frames_.back().tensor_base + frames_.back().code->tensor_count;
+    if (frames_.size() >= kMaxCallDepth || scalar_base + tensor_base > kMaxStackRegisters) {
       fail("{}: calls are nested {} deep, which is the limit; only tail calls may recurse without end",
            entry_->signature->name, frames_.size());
     }
   }
-  if (scalar_stack_.size() < frame.scalar_base + code.scalars.size()) {
-    scalar_stack_.resize(frame.scalar_base + code.scalars.size());
-  }
-  if (tensor_stack_.size() < frame.tensor_base + code.tensor_count)
-    tensor_stack_.resize(frame.tensor_base + code.tensor_count);
-  frames_.push_back(frame);
-  scalars_ = scalar_stack_.data() + frame.scalar_base;
-  tensors_ = tensor_stack_.data() + frame.tensor_base;
+  if (scalar_stack_.size() < scalar_base + code.scalars.size()) scalar_stack_.resize(scalar_base + code.scalars.size());
+  if (tensor_stack_.size() < tensor_base + code.tensor_count) tensor_stack_.resize(tensor_base + code.tensor_count);
+  // Filled in place: copying a structure that was just written field by field stalls the processor.
+  Frame& frame = frames_.emplace_back();
+  frame.code = &code;
+  frame.scalar_base = scalar_base;
+  frame.tensor_base = tensor_base;
+  scalars_ = scalar_stack_.data() + scalar_base;
+  tensors_ = tensor_stack_.data() + tensor_base;
   std::ranges::copy(code.scalars, scalars_);
 }
 
