@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <filesystem>
 
 #include "tools/parts/size_formula.h"
@@ -15,6 +16,8 @@ namespace weft::tools {
 namespace {
 
 constexpr int64_t kDefaultSize = 16;
+
+void note(const std::string& text) { std::fprintf(stderr, "note: %s\n", text.c_str()); }
 
 std::string describe(const Parameter& parameter) {
   return str("{}[{}]", parameter.dtype ? dtype_name(*parameter.dtype) : "tensor",
@@ -182,14 +185,13 @@ class Gatherer {
     auto [entry, added] = sizes_.try_emplace(name, defined(name).value_or(kDefaultSize));
     if (!added || defined(name)) return entry->second;
     if (!options_.random) fail("no input gives the size {0}; add --define {0}=N", name);
-    std::fprintf(stderr, "%s\n",
-                 str("note: taking {0} to be {1}; set it with --define {0}=N", name, kDefaultSize).c_str());
+    note(str("taking {0} to be {1}; set it with --define {0}=N", name, kDefaultSize));
     return entry->second;
   }
 
   Tensor make_up(size_t position) {
     const Parameter& parameter = signature_.parameters[position];
-    if (parameter.read && !options_.random) {
+    if (!parameter.written && !options_.random) {
       fail("input {} is missing{}; give it, or add --random. {}", parameter.name,
            unused_.empty() ? "" : " (the files hold " + join(unused_) + ")", takes());
     }
@@ -198,7 +200,12 @@ class Gatherer {
       shape.push_back(evaluate_size(extent, [this](const std::string& name) { return size_of(name); }));
     }
     Tensor tensor = Tensor::empty(parameter.dtype.value_or(DType::Float32), shape);
-    if (parameter.read) fill_randomly(tensor, position);
+    if (parameter.read && options_.random) {
+      fill_randomly(tensor, position);
+    } else if (parameter.read) {
+      note(str("the kernel's output {} starts as zeros", parameter.name));
+      std::memset(tensor.data(), 0, tensor.size_bytes());
+    }
     return tensor;
   }
 
