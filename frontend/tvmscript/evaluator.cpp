@@ -88,13 +88,6 @@ Evaluator::Nested::~Nested() {
   evaluator_.scope_ = outer_;
 }
 
-Value* Evaluator::find_local(const std::string& name) const {
-  for (Scope* scope = scope_; scope != nullptr; scope = scope->parent) {
-    if (auto found = scope->names.find(name); found != scope->names.end()) return &found->second;
-  }
-  return nullptr;
-}
-
 Expr Evaluator::size_named(const std::string& name) {
   auto [entry, added] = sizes_.try_emplace(name);
   if (!added) return entry->second;
@@ -104,7 +97,6 @@ Expr Evaluator::size_named(const std::string& name) {
   return entry->second = fixed ? to_integer(*fixed) : size_var(name);
 }
 
-// Empty if the host code's value for `name` is more than constants put together.
 std::optional<Value> Evaluator::host_constant(const std::string& name) {
   auto [known, added] = context_.host_constants.try_emplace(name, ThisModule{});
   auto syntax = context_.script.constants.find(name);
@@ -119,15 +111,22 @@ std::optional<Value> Evaluator::host_constant(const std::string& name) {
   return known->second.as<ThisModule>() ? std::nullopt : std::optional(known->second);
 }
 
+Value Evaluator::value_of(const Value& local) {
+  return local.as<MutableScalar>() ? local.as<MutableScalar>()->cell : local;
+}
+
 Value Evaluator::look_up(const Syntax& name) {
-  if (const Value* local = find_local(name.text))
-    return local->as<MutableScalar>() ? local->as<MutableScalar>()->cell : *local;
+  // A size that was declared outside the function is each function's own.
+  auto named = [&](const Value& value) {
+    return value.as<UnnamedSize>() ? cast(value.as<UnnamedSize>()->dtype, size_named(name.text)) : value;
+  };
+  const Value* local = find_local(name.text);
+  if (local != nullptr && !(in_quoted_extent_ && (local->as<Buffer>() || local->as<KernelBuffer>())))
+    return named(value_of(*local));
   if (in_quoted_extent_ && !is_python_function(name.text) && context_.script.resolve(name.text).empty())
     return size_named(name.text);
   if (std::optional<Value> value = context_.defined(name.text)) return *value;
-  if (std::optional<Value> value = host_constant(name.text)) {
-    return value->as<UnnamedSize>() ? cast(value->as<UnnamedSize>()->dtype, size_named(name.text)) : *value;
-  }
+  if (std::optional<Value> value = host_constant(name.text)) return named(*value);
   if (name.text == context_.script.module.name) return ThisModule{};
   if (std::string builtin = context_.script.resolve(name.text); !builtin.empty())
     return python_constant(builtin).value_or(Builtin{builtin});
@@ -169,7 +168,8 @@ Value Evaluator::call(const Value& callee, Arguments arguments) {
     arguments.callee = builtin->name;
     return call_builtin(arguments);
   }
-  const Closure& function = expect<Closure>(callee, "a function");
+  if (!callee.as<Closure>()) return call_external(callee, arguments);
+  const Closure& function = *callee.as<Closure>();
   if (function.definition != nullptr) return call_function(function, arguments);
   Nested scope(*this, function.scope);
   std::span<const Syntax> parameters(function.lambda->parts.begin(), function.lambda->parts.end() - 1);
@@ -187,6 +187,8 @@ Value Evaluator::call_builtin(const Arguments& call) {
 Value Evaluator::call_function(const Closure& function, const Arguments& /*call*/) {
   fail("{} cannot be called here", function.definition->name);
 }
+
+Value Evaluator::call_external(const Value& callee, const Arguments& /*call*/) { fail_expecting("a function", callee); }
 
 Value Evaluator::subscript(const Value& object, const Value& index, Location /*location*/) {
   if (const auto* dict = object.as<Dict>()) {
@@ -206,7 +208,7 @@ Value Evaluator::subscript(const Value& object, const Value& index, Location /*l
 Value Evaluator::attribute(const Value& object, const std::string& name) {
   if (const auto* builtin = object.as<Builtin>()) {
     std::string path = builtin->name + "." + name;
-    if (path.starts_with("tvm.")) path = context_.script.resolve(path);
+    path = usual_spelling(path);
     return python_constant(path).value_or(Builtin{path});
   }
   if (object.as<ThisModule>()) {
@@ -288,7 +290,7 @@ Value Evaluator::evaluate_unlocated(const Syntax& syntax) {
       Value object = evaluate(syntax.parts[0]);
       Value index = evaluate(syntax.parts[1]);
       // The oldest spelling of a type: T.Buffer[(4,), "float32"].
-      bool is_type = object.as<Builtin>() && !object.is_builtin("metadata");
+      bool is_type = object.as<Builtin>() && !object.as<Builtin>()->name.starts_with("metadata");
       return is_type ? call(object, {"", syntax.location, to_items(index)}) : subscript(object, index, syntax.location);
     }
     case Syntax::Slice: return Slice{items_of(syntax.parts)};
@@ -352,8 +354,11 @@ void Evaluator::bind_parameters(const Statement& definition, const Arguments& ca
 
 Expr Evaluator::to_extent(const Value& value, Location location) {
   if (const auto* text = value.as<std::string>()) {
+    Syntax syntax = parse_expression(*text, location);
+    // Even "T" or "len" is a size when it stands alone.
+    if (syntax.kind == Syntax::Name && find_local(syntax.text) == nullptr) return size_named(syntax.text);
     bool outer = std::exchange(in_quoted_extent_, true);
-    Value parsed = evaluate(parse_expression(*text, location));
+    Value parsed = evaluate(syntax);
     in_quoted_extent_ = outer;
     return simplify(to_index(parsed));
   }

@@ -59,11 +59,17 @@ class Evaluator {
   virtual Value call_builtin(const Arguments& call);
   /// Calls a function that was defined with `def`.
   virtual Value call_function(const Closure& function, const Arguments& call);
+  /// Calls what is neither a builtin nor a function of the script.
+  virtual Value call_external(const Value& callee, const Arguments& call);
   virtual Value subscript(const Value& object, const Value& index, ir::Location location);
   virtual Value attribute(const Value& object, const std::string& name);
   virtual Value operate(const std::string& op, const std::vector<Value>& operands, ir::Location location);
   /// Gives `name` a value in the innermost scope.
   virtual void bind(const std::string& name, const Value& value);
+  /// What a name that was bound to `local` stands for now.
+  virtual Value value_of(const Value& local);
+  /// Empty if the host code's value for `name` is more than constants put together.
+  virtual std::optional<Value> host_constant(const std::string& name);
 
   Value call(const Value& callee, Arguments arguments);
   Arguments arguments_of(const Syntax& call);
@@ -72,7 +78,7 @@ class Evaluator {
   /// Binds a name, or each name of a tuple to its item.
   void assign(const Syntax& target, const Value& value);
   void bind_parameters(const Statement& definition, const Arguments& call);
-  Value* find_local(const std::string& name) const;
+  Value* find_local(const std::string& name) const { return scope_->find(name); }
 
   /// The function's symbolic size of that name, made on first use.
   ir::Expr size_named(const std::string& name);
@@ -88,7 +94,6 @@ class Evaluator {
  private:
   Value evaluate_unlocated(const Syntax& syntax);
   Value look_up(const Syntax& name);
-  std::optional<Value> host_constant(const std::string& name);
   std::vector<Value> items_of(std::span<const Syntax> parts);
   Value evaluate_logic(const Syntax& syntax);
   Value evaluate_comprehension(const Syntax& syntax);

@@ -4,7 +4,6 @@
 #include "ir/print_loops.h"
 #include "ir/simplify.h"
 #include "kernels/ops/operator.h"
-#include "vm/base/host_builtins.h"
 #include "vm/base/shape.h"
 
 namespace weft::tvmscript {
@@ -13,12 +12,27 @@ using namespace ir;
 
 namespace {
 
-constexpr std::string_view kOutputTypes = "out_sinfo|out_ty";
+// By Python's symbol.
+const std::map<std::string, std::string> kBinaryOperators = {
+    {"+", "add"},           {"-", "subtract"},     {"*", "multiply"},       {"/", "divide"},
+    {"//", "floor_divide"}, {"%", "mod"},          {"**", "power"},         {"<", "less"},
+    {"<=", "less_equal"},   {">", "greater"},      {">=", "greater_equal"}, {"==", "equal"},
+    {"!=", "not_equal"},    {"&", "bitwise_and"},  {"|", "bitwise_or"},     {"^", "bitwise_xor"},
+    {"<<", "left_shift"},   {">>", "right_shift"}, {"and", "logical_and"},  {"or", "logical_or"},
+    {"@", "matmul"}};
 
-Tensor text_tensor(const std::string& text) {
-  Tensor tensor = Tensor::empty(DType::UInt8, std::array{std::ssize(text)});
-  std::ranges::copy(text, static_cast<char*>(tensor.data()));
-  return tensor;
+// An operator given two scalars gives a scalar.
+std::optional<Value> on_scalars(const std::string& name, const Arguments& call) {
+  const std::vector<Value>& in = call.positional;
+  if (in.size() != 2 || !in[0].as<Expr>() || !in[1].as<Expr>()) return std::nullopt;
+  for (const auto& [symbol, known] : kBinaryOperators) {
+    if (known == name)
+      return apply_binary(symbol == "/"   ? "truncdiv"
+                          : symbol == "%" ? "truncmod"
+                                          : symbol,
+                          in[0], in[1], call.location);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -26,18 +40,32 @@ Tensor text_tensor(const std::string& text) {
 const std::map<std::string_view, GraphReader::Handler>& GraphReader::builtins() {
   static const auto table = [] {
     static const std::vector<std::pair<std::vector<std::string>, Handler>> groups = {
-        {{"R.func_attr", "R.output", "R.dataflow", "R.func_name", "R.null_value", "R.device", "I.vdevice"}, nullptr},
-        {{"R.Tensor"}, &GraphReader::tensor_type},
+        {split("R.func_attr T.func_attr R.output R.dataflow R.func_name R.null_value R.memory.kill_tensor "
+               "R.memory.kill_storage R.vm.kill_object",
+               ' '),
+         nullptr},
+        // Weft places tensors itself.
+        {split("R.device R.cpu R.cuda R.gpu R.rocm R.metal R.vulkan R.opencl R.webgpu R.VDevice I.vdevice "
+               "I.lookup_vdevice tvm.cpu tvm.cuda tvm.device tvm.ir.VDevice",
+               ' '),
+         nullptr},
+        {{"R.Tensor", "R.TensorStructInfo", "R.TensorType"}, &GraphReader::tensor_type},
         {{"R.Shape"}, &GraphReader::shape_type},
         {{"R.Prim"}, &GraphReader::scalar_type},
-        {{"R.Tuple", "R.Object", "R.Any", "R.Callable"}, &GraphReader::tuple_type},
-        {{"R.call_tir", "R.call_tir_inplace"}, &GraphReader::call_tir},
-        {{"R.call_packed", "R.call_pure_packed"}, &GraphReader::call_packed},
-        {{"R.call_dps_packed"}, &GraphReader::call_dps_packed},
+        {{"R.Tuple", "R.Object", "R.Any"}, &GraphReader::tuple_type},
+        {{"R.Callable"}, &GraphReader::function_type},
+        {{"R.call_tir", "R.call_tir_inplace", "R.call_tir_with_grad", "R.call_dps_packed"}, &GraphReader::call_tir},
+        {{"R.vm.call_tir_dyn"}, &GraphReader::call_tir_dyn},
+        {{"R.call_packed", "R.call_pure_packed", "R.call_inplace_packed"}, &GraphReader::call_packed},
+        {{"R.invoke_closure", "R.invoke_pure_closure", "R.call_builtin_with_ctx", "R.call_py_func"},
+         &GraphReader::call_with_tuple},
+        {{"R.make_closure"}, &GraphReader::make_closure},
+        {{"R.memory.alloc_storage", "R.vm.alloc_storage"}, &GraphReader::alloc_storage},
+        {{"R.builtin.alloc_tensor", "R.memory.alloc_tensor", "R.vm.alloc_tensor"}, &GraphReader::alloc_tensor},
         {{"R.print"}, &GraphReader::print},
         {{"R.assert_op"}, &GraphReader::assert_op},
         {{"R.const"}, &GraphReader::constant},
-        {{"R.match_cast"}, &GraphReader::match_cast},
+        {{"R.match_cast", "R.emit_match_cast"}, &GraphReader::match_cast},
         {{"R.shape", "R.ShapeExpr"}, &GraphReader::shape},
         {{"R.shape_of"}, &GraphReader::shape_of},
         {{"R.shape_to_tensor"}, &GraphReader::shape_to_tensor},
@@ -45,7 +73,9 @@ const std::map<std::string_view, GraphReader::Handler>& GraphReader::builtins() 
         {{"R.prim_value", "R.PrimValue"}, &GraphReader::prim_value},
         {{"R.tuple"}, &GraphReader::tuple},
         {{"R.TupleGetItem"}, &GraphReader::tuple_item},
-        {split("R.str R.dtype R.ExternFunc R.emit R.to_vdevice R.hint_on_device R.builtin.stop_lift_params", ' '),
+        {split("R.str R.StringImm R.dtype R.DataTypeImm R.ExternFunc R.emit R.to_vdevice R.hint_on_device "
+               "R.stop_lift_params R.builtin.stop_lift_params R.memory.ensure_zero_offset I.meta_var T.meta_var",
+               ' '),
          &GraphReader::first_argument},
         {{"R.memory.view"}, &GraphReader::view},
         {{"R.require"}, &GraphReader::require},
@@ -75,19 +105,26 @@ Value GraphReader::call_builtin(const Arguments& call) {
 Value GraphReader::operate(const std::string& op, const std::vector<Value>& operands, Location location) {
   if (std::ranges::none_of(operands, [](const Value& operand) { return operand.as<Buffer>() != nullptr; }))
     return Evaluator::operate(op, operands, location);
-  static const std::map<std::string, std::string> kBinary = {
-      {"+", "add"},           {"-", "subtract"},     {"*", "multiply"},       {"/", "divide"},
-      {"//", "floor_divide"}, {"%", "mod"},          {"**", "power"},         {"<", "less"},
-      {"<=", "less_equal"},   {">", "greater"},      {">=", "greater_equal"}, {"==", "equal"},
-      {"!=", "not_equal"},    {"&", "bitwise_and"},  {"|", "bitwise_or"},     {"^", "bitwise_xor"},
-      {"<<", "left_shift"},   {">>", "right_shift"}, {"and", "logical_and"},  {"or", "logical_or"},
-      {"@", "matmul"}};
   static const std::map<std::string, std::string> kUnary = {
       {"-", "negative"}, {"~", "bitwise_not"}, {"not", "logical_not"}};
-  const auto& table = operands.size() == 1 ? kUnary : kBinary;
+  const auto& table = operands.size() == 1 ? kUnary : kBinaryOperators;
   if (!table.contains(op)) fail("'{}' is not an operator on tensors", op);
   return call_builtin({"R." + table.at(op), location, operands});
 }
+
+// The host code's R.const and R.Tensor have a meaning only inside a graph function.
+std::optional<Value> GraphReader::host_constant(const std::string& name) {
+  if (std::optional<Value> value = Evaluator::host_constant(name)) return value;
+  auto assigned = context_.script.constants.find(name);
+  if (assigned == context_.script.constants.end()) return std::nullopt;
+  const Syntax& syntax = assigned->second;
+  if (syntax.kind != Syntax::Dict && syntax.kind != Syntax::Call) return std::nullopt;
+  Nested scope(*this, context_.new_scope(nullptr));
+  if (syntax.kind == Syntax::Call && !is_graph_builtin(builtin_called(syntax))) return std::nullopt;
+  return evaluate(syntax);
+}
+
+Value GraphReader::value_of(const Value& local) { return versions_.current(local); }
 
 Value GraphReader::attribute(const Value& object, const std::string& name) {
   const auto* tensor = object.as<Buffer>();
@@ -116,7 +153,9 @@ Argument GraphReader::to_argument(const Value& value, Location location) {
   return items;
 }
 
-Value GraphReader::call_operator(const std::string& name, const Arguments& call) {
+Value GraphReader::call_operator(const std::string& name, Arguments call) {
+  if (std::optional<Value> scalar = on_scalars(name, call)) return *scalar;
+  call.positional = with_assumed_types(std::move(call.positional), call.location);
   const ops::OperatorDefinition& definition = ops::operators().at(name);
   Syntax signature = parse_expression("f(" + definition.signature + ")", call.location);
   std::vector<std::string> names;
@@ -150,111 +189,10 @@ Value GraphReader::call_operator(const std::string& name, const Arguments& call)
     if (const auto* size = part.as<Read>()) symbols_[size->var] = size->var;
   }
   node.outputs = results->tensors;
+  // TVM's reshape shares its operand's memory.
+  if (name == "reshape") versions_.alias(node.outputs[0], builder.tensor("x"));
   add(std::move(node));
   return results->is_tuple ? Sequence{{results->tensors.begin(), results->tensors.end()}} : Value(results->tensors[0]);
-}
-
-Value GraphReader::make_outputs(const Value& types, std::vector<Buffer>& outputs) {
-  Type type = to_type(types);
-  if (types.as<Sequence>() && type.fields.size() == 1) type = Type(type.fields[0]);
-  if (type.kind != Type::Tuple) return outputs.emplace_back(resolved_tensor(type, name_hint_));
-  Sequence results;
-  for (const Type& field : type.fields) results.items.push_back(make_outputs(field, outputs));
-  return results;
-}
-
-Value GraphReader::call_tir(const Arguments& call) {
-  Value callee = call.required(0, "gvar|func");
-  const Statement* definition = callee.as<Closure>() ? callee.as<Closure>()->definition : nullptr;
-  if (definition == nullptr || context_.script.role_of(*definition) != "T.prim_func")
-    fail_expecting("a kernel of the module, such as cls.add", callee);
-  bool in_place = call.callee == "R.call_tir_inplace";
-  KernelCall kernel_call{call.location};
-  auto add_arguments = [&](const Value& values) {
-    for (const Value& value : to_items(values))
-      kernel_call.arguments.push_back(value.as<Expr>() ? Value(resolved(*value.as<Expr>())) : value);
-  };
-  add_arguments(call.required(1, "args"));
-  auto input_count = std::ssize(kernel_call.arguments);
-
-  std::vector<Buffer> outputs;
-  Value results = make_outputs(call.required(in_place ? 3 : 2, kOutputTypes), outputs);
-  std::vector<Value> updated =
-      in_place ? to_items(call.required(2, "inplace_indices")) : std::vector<Value>(outputs.size(), int64_t{-1});
-  if (updated.size() != outputs.size())
-    fail("expected an in-place index for each of {}, found {}", counted(outputs.size(), "output"), updated.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    int64_t position = to_integer(updated[i]);
-    if (position < -1 || position >= input_count || kernel_call.outputs.contains(position)) {
-      fail("expected each in-place index to be -1 or a different one of the {}, found {}",
-           counted(input_count, "input"), position);
-    }
-    if (position >= 0) match(kernel_call.arguments[position], type_of(outputs[i]), call.location, true);
-    kernel_call.outputs[position >= 0 ? position : kernel_call.arguments.size()] = outputs[i];
-    if (position < 0) kernel_call.arguments.emplace_back(outputs[i]);
-  }
-  if (Value scalars = call.optional(in_place ? 4 : 3, "tir_vars"); !scalars.is_none()) add_arguments(scalars);
-  for (Node& node : call_kernel(state_.kernel(context_, *definition), kernel_call, context_.source))
-    add(std::move(node));
-  return results;
-}
-
-std::vector<Buffer> GraphReader::host_arguments(std::span<const Value> values, Location location) {
-  std::vector<Buffer> tensors;
-  for (const Value& value : values) {
-    flatten(value.as<std::string>() ? Value(add_constant(text_tensor(*value.as<std::string>()), location)) : value,
-            location, tensors);
-  }
-  return tensors;
-}
-
-Value GraphReader::call_packed(const Arguments& call) {
-  std::string name = expect<std::string>(call.required(0, "func"), "the name of a host function");
-  Value types = call.optional(SIZE_MAX, "sinfo_args|ty_args");
-  Type type = to_type(types);
-  if (types.as<Sequence>() && type.fields.size() == 1) type = Type(type.fields[0]);
-  return receive({HostCall{}, name, call.location,
-                  host_arguments(std::span(call.positional).subspan(call.positional.empty() ? 0 : 1), call.location)},
-                 type);
-}
-
-Value GraphReader::call_dps_packed(const Arguments& call) {
-  Node node{HostCall{true}, expect<std::string>(call.required(0, "func"), "the name of a host function"),
-            call.location};
-  node.inputs = host_arguments(to_items(call.required(1, "args")), call.location);
-  Value results = make_outputs(call.required(2, kOutputTypes), node.outputs);
-  add(std::move(node));
-  return results;
-}
-
-Value GraphReader::print(const Arguments& call) {
-  Value format = call.optional(SIZE_MAX, "format");
-  std::vector<Value> values = call.positional;
-  values.insert(values.begin(), format.is_none() ? std::string() : format);
-  add({HostCall{}, std::string(kPrintFunction), call.location, host_arguments(values, call.location)});
-  return Sequence{};
-}
-
-Value GraphReader::assert_op(const Arguments& call) {
-  Branch branch{to_condition(call.required(0, "condition"), call.location)};
-  // TVM prints the format second, before its values.
-  std::vector<Value> values;
-  for (size_t i = 1; i < std::max<size_t>(call.positional.size(), 2); ++i)
-    append(values, to_items(call.optional(i, "format_args")));
-  std::erase_if(values, [](const Value& value) { return value.is_none(); });
-  Value format = call.optional(SIZE_MAX, "format");
-  if (auto text = std::ranges::find_if(values, [](const Value& value) { return value.as<std::string>() != nullptr; });
-      format.is_none() && text != values.end()) {
-    format = *text;
-    values.erase(text);
-  }
-  std::string reason = format.is_none() ? "" : expect<std::string>(format, "a format");
-  values.insert(values.begin(), "R.assert_op failed" + (reason.empty() ? "" : ": " + reason));
-  Block* outer = std::exchange(block_, &branch.else_block);
-  add({HostCall{}, std::string(kFailFunction), call.location, host_arguments(values, call.location)});
-  block_ = outer;
-  add({std::move(branch), "assert", call.location});
-  return Sequence{};
 }
 
 Buffer GraphReader::add_constant(const Tensor& value, Location location) {
@@ -265,9 +203,37 @@ Buffer GraphReader::add_constant(const Tensor& value, Location location) {
 }
 
 Value GraphReader::constant(const Arguments& call) {
-  return add_constant(
-      to_array(call.required(0, "value"), to_optional_dtype(call.optional(1, "dtype")), DType::Int32, DType::Float32),
-      call.location);
+  Value value = call.required(0, "value");
+  std::optional<DType> dtype = to_optional_dtype(call.optional(1, "dtype"));
+  // As in TVM, NumPy's default types are narrowed.
+  if (const auto* array = value.as<Tensor>(); array != nullptr && !dtype) {
+    if (array->dtype() == DType::Int64) dtype = DType::Int32;
+    if (array->dtype() == DType::Float64) dtype = DType::Float32;
+  }
+  return add_constant(to_array(value, dtype, DType::Int32, DType::Float32), call.location);
+}
+
+const Metadata& ModuleState::constants(const Script& script) {
+  if (metadata) return *metadata;
+  auto assigned = script.constants.find("metadata");
+  if (assigned == script.constants.end())
+    fail("the module's constants are not in the file; print it with mod.script(show_meta=True)");
+  const Syntax& call = assigned->second;
+  if (call.kind != Syntax::Call || call.parts.back().kind != Syntax::String)
+    fail("expected `metadata = tvm.ir.load_json(\"...\")`, as mod.script(show_meta=True) prints it");
+  return metadata.emplace(read_metadata(call.parts.back().text));
+}
+
+Value GraphReader::subscript(const Value& object, const Value& index, Location location) {
+  if (object.is_builtin("metadata")) return Builtin{"metadata." + expect<std::string>(index, "a kind of constant")};
+  if (!object.as<Builtin>()) return Evaluator::subscript(object, index, location);
+  std::string kind = object.as<Builtin>()->name.substr(object.as<Builtin>()->name.find('.') + 1);
+  const Metadata& metadata = state_.constants(context_.script);
+  auto tensors = metadata.find(kind);
+  auto position = static_cast<size_t>(to_integer(index));
+  if (tensors == metadata.end() || position >= tensors->second.size() || !tensors->second[position])
+    fail("the metadata has no tensor {} among its {}", to_integer(index), quote(kind));
+  return add_constant(tensors->second[position], location);
 }
 
 Value GraphReader::match_cast(const Arguments& call) {
@@ -315,36 +281,7 @@ Value GraphReader::tuple_item(const Arguments& call) {
   return subscript(call.required(0, "tuple_value"), call.required(1, "index"), call.location);
 }
 
-Value GraphReader::first_argument(const Arguments& call) { return call.required(0, "data|value"); }
-
-Value GraphReader::view(const Arguments& call) {
-  Value value = call.required(0, "data");
-  const Buffer& source = expect<Buffer>(value, "a tensor");
-  Value extents = call.optional(1, "shape");
-  auto is_void = [](const Value& given) {
-    return given.is_none() ||
-           (given.as<Sequence>() && given.as<Sequence>()->kind == Sequence::Tuple && to_items(given).empty());
-  };
-  Value dtype = call.optional(2, "dtype");
-  Value offset = call.optional(3, "relative_byte_offset");
-  Buffer result = resolved_tensor({Type::Tensor, is_void(dtype) ? source->dtype : to_dtype(dtype),
-                                   is_void(extents) ? source->shape : to_indices(extents)},
-                                  name_hint_);
-  int width = bytes_of(source->dtype);
-  Expr skipped = is_void(offset) ? 0 : resolved(to_index(offset));
-  if (!source->rank_known || !source->dtype_known || bytes_of(result->dtype) != width ||
-      !simplify(floor_mod(skipped, width)).is(0)) {
-    fail(
-        "R.memory.view can change a tensor's dtype only to one of the same width, and its start only by whole "
-        "elements");
-  }
-  add(make_stage("view", call.location, result, [&](const Exprs& at) {
-    return reinterpret(
-        result->dtype,
-        load(source, unflatten_index(flatten_index(at, result->shape) + floor_div(skipped, width), source->shape)));
-  }));
-  return result;
-}
+Value GraphReader::first_argument(const Arguments& call) { return call.required(0, "data|value|global_symbol"); }
 
 Value GraphReader::require(const Arguments& call) {
   auto size = [&](size_t position) {

@@ -14,7 +14,23 @@ namespace {
 std::string last_assigned(const std::vector<Statement>& statements) {
   if (statements.empty()) return "";
   const Statement& last = statements.back();
+  if (last.kind == Statement::With) {
+    // R.output comes last.
+    auto assignment = std::ranges::find(last.body.rbegin(), last.body.rend(), Statement::Assign, &Statement::kind);
+    return assignment != last.body.rend() ? assignment->target.text : "";
+  }
+  if (last.kind == Statement::Assign && last.target.kind != Syntax::Name)
+    fail_at(last.location, "a branch must end by assigning to one name, which may hold a tuple");
   return last.kind == Statement::Assign ? last.target.text : last_assigned(last.body);
+}
+
+bool is_same(const Value& a, const Value& b) {
+  if (a.as<Sequence>() && b.as<Sequence>()) {
+    return a.as<Sequence>()->kind == b.as<Sequence>()->kind &&
+           std::ranges::equal(a.as<Sequence>()->items, b.as<Sequence>()->items, is_same);
+  }
+  if (a.as<Expr>() && b.as<Expr>()) return *a.as<Expr>() == *b.as<Expr>();
+  return a.as<Buffer>() && b.as<Buffer>() && *a.as<Buffer>() == *b.as<Buffer>();
 }
 
 bool returns(const std::vector<Statement>& statements) {
@@ -26,8 +42,7 @@ bool returns(const std::vector<Statement>& statements) {
 
 // What two branches agree on.
 Type common_type(const Type& a, const Type& b, const std::function<bool(const Expr&)>& is_known) {
-  if (a.kind != b.kind || a.fields.size() != b.fields.size() ||
-      (a.kind == Type::Shape && a.sizes->size() != b.sizes->size())) {
+  if (a.kind != b.kind || a.fields.size() != b.fields.size() || (a.kind == Type::Scalar && a.dtype != b.dtype)) {
     fail("the two branches must give values of the same kind");
   }
   Type common{a.kind, a.dtype == b.dtype ? a.dtype : std::nullopt};
@@ -55,62 +70,36 @@ void GraphReader::add(Node node) {
   block_->nodes.push_back(std::move(node));
 }
 
-Function GraphReader::run() {
-  Function function{definition_.name, definition_.location};
-  for (const std::string& name : definition_.type_parameters) bind(name, UnnamedSize{});
-  block_ = &function.body;
-  // Every symbol is bound before any is checked, since `n + 1` may come before `n`.
-  std::vector<Type> types;
-  for (const Statement& parameter : definition_.parameters) {
-    located_at(parameter.location, [&] {
-      if (!parameter.annotation) fail("expected a type for the parameter, such as R.Tensor((3, 4), \"float32\")");
-      make_carriers(types.emplace_back(to_type(evaluate(parameter.annotation))), parameter.target.text,
-                    function.parameters);
-    });
-  }
-  std::vector<std::pair<Expr, Expr>> late = settle_shapes(function.parameters);
-  std::span<const Buffer> carriers = function.parameters;
-  for (size_t i = 0; i < types.size(); ++i) {
-    const Statement& parameter = definition_.parameters[i];
-    located_at(parameter.location,
-               [&] { bind(parameter.target.text, unflatten(types[i], parameter.location, carriers)); });
-  }
-  located_at(definition_.location, [&] {
-    check_late_extents(late, definition_.location);
-    Value result = read_function_body(definition_);
-    std::vector<Buffer> results;
-    flatten(result, definition_.location, results);
-    function.body.results = results;
-  });
-  return function;
+// When `value` is just what a call or a branch gave, its tensors are the results as they are. Unpacking and packing
+// its scalars again would keep a tail call from being one.
+void GraphReader::finish_block(const Value& value, Location location) {
+  Received last = std::exchange(received_, {});
+  if (last.block != block_ || last.end_of_unpacking != block_->nodes.size() || !is_same(value, last.value))
+    return flatten(value, location, block_->results);
+  block_->nodes.resize(last.position + 1);
+  block_->results = block_->nodes.back().outputs;
 }
 
-Value GraphReader::read_function_body(const Statement& definition) {
-  active_.push_back(&definition);
-  std::optional<Value> result = read_statements(definition.body);
-  active_.pop_back();
-  if (!result) fail_at(definition.location, "{} must end by returning a value", definition.name);
-  if (!definition.annotation) return *result;
-  return located_at(definition.annotation.location, [&] {
-    return match(*result, to_type(evaluate(definition.annotation)), definition.location, false);
-  });
+bool GraphReader::is_ignored(const Syntax& syntax) {
+  auto known = builtins().find(builtin_called(syntax));
+  return known != builtins().end() && known->second == nullptr;
 }
 
 void GraphReader::read_assignment(const Statement& statement) {
   name_hint_ = statement.target.text;
   if (!statement.value) fail("expected '=' and a value");
-  Value value = evaluate(statement.value);
+  Value value = is_ignored(statement.value) ? Value() : evaluate(statement.value);
   if (!statement.name.empty()) value = operate(statement.name, {evaluate(statement.target), value}, statement.location);
   if (statement.annotation && !value.as<Closure>() && !value.as<UnnamedSize>()) {
     located_at(statement.annotation.location,
-               [&] { value = match(value, to_type(evaluate(statement.annotation)), statement.location, false); });
+               [&] { value = match(value, evaluate_type(statement.annotation), statement.location, false); });
   }
   assign(statement.target, value);
 }
 
 Expr GraphReader::to_condition(const Value& value, Location location) {
   const auto* tensor = value.as<Buffer>();
-  if (tensor == nullptr) return in_register(to_scalar(value, DType::Bool), location);
+  if (tensor == nullptr) return in_register(resolved(to_scalar(value, DType::Bool)), location);
   if ((*tensor)->rank_known && element_count(*tensor).as_int().value_or(1) != 1)
     fail_expecting("a condition of one element", value);
   return in_register(cast(DType::Bool, read(*tensor, 0, false, location)), location);
@@ -120,21 +109,30 @@ std::optional<Value> GraphReader::read_if(const Statement& statement, std::span<
   Expr condition = to_condition(evaluate(statement.value), statement.location);
   // After an early return, the rest of the function is the other branch's.
   bool ends_function = returns(statement.body) || returns(statement.otherwise);
-  std::string name = statement.otherwise.empty() ? "" : last_assigned(statement.body);
-  if (!ends_function && name != last_assigned(statement.otherwise))
-    fail("both branches must end by assigning to the same name");
+  std::string name = ends_function ? "" : last_assigned(statement.body);
+  std::string other_name = ends_function ? "" : last_assigned(statement.otherwise);
+  if (name != other_name) {
+    // A value that only one branch gives is dropped, unless it was meant to replace another.
+    name += other_name;
+    bool is_dropped = (other_name.empty() || name == other_name) && (name == "_" || find_local(name) == nullptr);
+    if (!is_dropped) fail("both branches must end by assigning to the same name");
+    name.clear();
+  }
   Branch branch{condition};
   std::vector<Type> types;
   for (Block* arm : {&branch.then_block, &branch.else_block}) {
     Nested scope(*this);
     ExprMap<Expr> symbols = symbols_;
+    TensorVersions versions = versions_;
+    if (!ends_function) versions_.protect_existing();
     Block* outer = std::exchange(block_, arm);
     std::optional<Value> value = read_statements(arm == &branch.then_block ? statement.body : statement.otherwise);
     if (ends_function && !value) value = read_statements(later);
     if (ends_function && !value) fail("every path must end by returning a value");
-    if (!ends_function) value = name.empty() ? Sequence{} : scope_->names.at(name);
+    if (!ends_function) value = name.empty() ? Sequence{} : value_of(*find_local(name));
     types.push_back(type_of(*value));
-    flatten(*value, statement.location, arm->results);
+    finish_block(*value, statement.location);
+    versions_ = std::move(versions);
     block_ = outer;
     symbols_ = std::move(symbols);
   }
@@ -155,16 +153,22 @@ std::optional<Value> GraphReader::read_statements(std::span<const Statement> sta
       switch (statement.kind) {
         case Statement::Pass: return;
         case Statement::Assign: return read_assignment(statement);
-        case Statement::Def: return bind(statement.name, Closure{&statement, nullptr, scope_});
+        case Statement::Def:
+          bind(statement.name, Closure{&statement, nullptr, scope_});
+          // Unlike Python's, the function does not see later assignments to the names that it uses.
+          scope_ = context_.new_scope(scope_);
+          return;
         case Statement::If: result = read_if(statement, statements); return;
         case Statement::Return:
           name_hint_ = "result";
           result = statement.value ? evaluate(statement.value) : Sequence{};
           return;
         case Statement::Expression:
-          if (auto known = builtins().find(builtin_called(statement.value));
-              known == builtins().end() || known->second != nullptr)
+          if (builtin_called(statement.value) == "T.ret") {
+            result = arguments_of(statement.value).required(0, "value");
+          } else if (!is_ignored(statement.value)) {
             evaluate(statement.value);
+          }
           return;
         case Statement::With:
           if (builtin_called(statement.value) != "R.dataflow")
@@ -177,89 +181,6 @@ std::optional<Value> GraphReader::read_statements(std::span<const Statement> sta
     });
   }
   return result;
-}
-
-Value GraphReader::call_function(const Closure& function, const Arguments& call) {
-  const Statement& definition = *function.definition;
-  std::string role = context_.script.role_of(definition);
-  if (role == "T.prim_func") fail("{} is a kernel: call it with R.call_tir", definition.name);
-  if (role != "T.macro" && call.positional.size() + call.keywords.size() != definition.parameters.size()) {
-    fail("{} takes {}, found {}", definition.name, counted(definition.parameters.size(), "argument"),
-         call.positional.size() + call.keywords.size());
-  }
-  if (has(active_, &definition)) return call_recursively(function, call);
-  // A function of the module has symbols of its own; a local one shares those of the function around it.
-  bool is_local = function.scope != context_.module_scope;
-  auto outer_sizes = is_local ? sizes_ : std::exchange(sizes_, {});
-  bool was_entry = std::exchange(is_entry_, is_entry_ && is_local);
-  Nested scope(*this, function.scope);
-  for (const std::string& name : definition.type_parameters) bind(name, UnnamedSize{});
-  bind_parameters(definition, call);
-  Type wanted{Type::Tuple};
-  Sequence given;
-  Syntax names{Syntax::Tuple};
-  for (const Statement& parameter : definition.parameters) {
-    if (!parameter.annotation) continue;
-    wanted.fields.push_back(to_type(evaluate(parameter.annotation)));
-    given.items.push_back(evaluate(parameter.target));
-    names.parts.push_back(parameter.target);
-  }
-  assign(names, match(given, wanted, call.location, true));
-  Value result = read_function_body(definition);
-  sizes_ = std::move(outer_sizes);
-  is_entry_ = was_entry;
-  return result;
-}
-
-Value GraphReader::call_recursively(const Closure& function, const Arguments& call) {
-  const Statement& definition = *function.definition;
-  if (!definition.annotation)
-    fail("{} calls itself, so it needs a result type: add `-> R.Tensor(...)`", definition.name);
-  auto [entry, is_new] = state_.recursive.try_emplace(&definition);
-  if (is_new) {
-    entry->second.name = str("{}@{}", definition.name, definition.location.line);
-    GraphReader reader(context_, state_, function, false);
-    if (function.scope != context_.module_scope) reader.sizes_ = sizes_;
-    Function standalone = reader.run();
-    standalone.name = entry->second.name;
-    standalone.is_public = false;
-    entry->second.captured = capture_outer_tensors(standalone);
-    state_.functions.push_back(std::move(standalone));
-  }
-  Node node{Call{}, entry->second.name, call.location};
-  flatten(Sequence{call.positional}, call.location, node.inputs);
-  append(node.inputs, entry->second.captured);
-
-  // The result's type speaks of the callee's symbols, which the arguments fix.
-  auto outer_sizes = std::exchange(sizes_, {});
-  Type result;
-  {
-    Nested scope(*this, function.scope);
-    bool was_entry = std::exchange(is_entry_, false);
-    for (const std::string& name : definition.type_parameters) bind(name, UnnamedSize{});
-    Type wanted{Type::Tuple};
-    for (const Statement& parameter : definition.parameters)
-      wanted.fields.push_back(to_type(evaluate(parameter.annotation)));
-    match(Sequence{call.positional}, wanted, call.location, false);
-    result = to_type(evaluate(definition.annotation));
-    is_entry_ = was_entry;
-  }
-  sizes_ = std::move(outer_sizes);
-  return receive(std::move(node), result);
-}
-
-// Appends to a function's parameters the tensors that it takes from the functions around it, and returns them.
-std::vector<Buffer> GraphReader::capture_outer_tensors(Function& function) {
-  Node whole{Branch{{}, function.body, {}}};
-  std::vector<Buffer> captured = tensors_read(whole);
-  std::erase_if(captured, [&](const Buffer& tensor) { return has(function.parameters, tensor); });
-  append(function.parameters, captured);
-  for_each_block(function.body, [&](Block& block) {
-    for (Node& node : block.nodes) {
-      if (node.as<Call>() && node.name == function.name) append(node.inputs, captured);
-    }
-  });
-  return captured;
 }
 
 }  // namespace weft::tvmscript

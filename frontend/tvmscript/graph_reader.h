@@ -3,8 +3,19 @@
 #pragma once
 
 #include "frontend/tvmscript/kernel_call.h"
+#include "frontend/tvmscript/metadata.h"
+#include "frontend/tvmscript/tensor_versions.h"
 
 namespace weft::tvmscript {
+
+/// What a local function takes from the functions around it. Its last parameters carry the variables, then the tensors.
+struct Captures {
+  ir::Exprs vars;
+  std::vector<ir::Buffer> tensors;
+  ir::ExprMap<ir::Expr> symbols;
+};
+
+inline bool is_fully_typed(const ir::Buffer& tensor) { return tensor->dtype_known && tensor->rank_known; }
 
 /// What the graph readers of one module share.
 struct ModuleState {
@@ -15,12 +26,15 @@ struct ModuleState {
   /// A function that is reached by recursion.
   struct Recursive {
     std::string name;
-    /// The tensors of enclosing functions that it uses, which become its last parameters.
-    std::vector<ir::Buffer> captured;
+    Captures captures;
   };
-  std::map<const Statement*, Recursive> recursive;
+  std::map<std::pair<const Statement*, const Scope*>, Recursive> recursive;
+  std::optional<Metadata> metadata;
+  /// The tensors that have been warned of.
+  std::set<ir::Buffer> assumed;
 
   const Kernel& kernel(Context& context, const Statement& definition);
+  const Metadata& constants(const Script& script);
 };
 
 /// Whether a graph function may use this R.* name, operators aside.
@@ -31,32 +45,58 @@ class GraphReader final : public Evaluator {
   GraphReader(Context& context, ModuleState& state, const Closure& function, bool is_entry)
       : Evaluator(context, function.scope, is_entry), state_(state), definition_(*function.definition) {}
 
-  ir::Function run();
+  /// With `captures`, it is read to be called by recursion. Empty if its result holds a function, which only a caller
+  /// in the module can use.
+  std::optional<ir::Function> run(const Captures* captures = nullptr);
 
   using Handler = Value (GraphReader::*)(const Arguments&);
   /// A null handler ignores the call and its arguments, which only annotate.
   static const std::map<std::string_view, Handler>& builtins();
 
  private:
-  // graph_reader.cpp: functions and statements.
+  /// The last call or branch, with the value unpacked from its outputs.
+  struct Received {
+    const ir::Block* block = nullptr;
+    size_t position = 0;
+    size_t end_of_unpacking = 0;
+    Value value;
+  };
+
+  // graph_reader.cpp: statements.
   /// The value returned, if the statements end by returning.
   std::optional<Value> read_statements(std::span<const Statement> statements);
   void read_assignment(const Statement& statement);
   std::optional<Value> read_if(const Statement& statement, std::span<const Statement> later);
-  Value read_function_body(const Statement& definition);
-  Value call_function(const Closure& function, const Arguments& call) override;
-  Value call_recursively(const Closure& function, const Arguments& call);
-  static std::vector<ir::Buffer> capture_outer_tensors(ir::Function& function);
+  void finish_block(const Value& value, ir::Location location);
+  bool is_ignored(const Syntax& syntax);
   ir::Expr to_condition(const Value& value, ir::Location location);
   void add(ir::Node node);
 
+  // graph_functions.cpp: signatures, and calls between graph functions.
+  bool is_local(const Closure& function) const;
+  /// As a tuple.
+  Type parameter_types(const Statement& definition);
+  void bind_arguments(const Statement& definition, const Value& values);
+  void receive_parameters(ir::Function& function, const Captures& captures);
+  void receive_captures(ir::Function& function, const Captures& captures);
+  Value read_function_body(const Statement& definition);
+  Value call_function(const Closure& function, const Arguments& given) override;
+  const ModuleState::Recursive& read_recursive(const Closure& function);
+  Value make_closure(const Arguments& call);
+
   // graph_types.cpp: annotations, and values on their way across calls and branches.
   Type to_type(const Value& value);
+  Type evaluate_type(const Syntax& annotation);
+  /// A list of one type stands for that type.
+  Type to_result_type(const Value& value);
   Type type_of(const Value& value) const;
   Value tensor_type(const Arguments& call);
   Value shape_type(const Arguments& call);
   Value scalar_type(const Arguments& call);
   Value tuple_type(const Arguments& call);
+  Value function_type(const Arguments& call);
+  /// Gives a dtype and a rank to the operands that lack them, to be checked at run time.
+  std::vector<Value> with_assumed_types(std::vector<Value> operands, ir::Location location);
   /// The tensors that carry `value`; shapes and scalars are packed.
   void flatten(const Value& value, ir::Location location, std::vector<ir::Buffer>& tensors);
   /// Appends to `tensors` new ones that can carry a `type`.
@@ -71,6 +111,7 @@ class GraphReader final : public Evaluator {
   Value receive(ir::Node node, const Type& type);
   /// `value` under `type`, binding new sizes and checking the rest. With `is_cast`, a doubt is checked at run time.
   Value match(const Value& value, const Type& type, ir::Location location, bool is_cast);
+  Value match_untyped(const ir::Buffer& tensor, Type type, ir::Location location);
   void bind_bare_symbols(const Value& value, const Type& type);
   ir::Expr match_size(const ir::Expr& found, const ir::Expr& wanted, const std::string& mismatch, ir::Location location,
                       bool is_cast);
@@ -83,20 +124,38 @@ class GraphReader final : public Evaluator {
   /// The same value in a form that the VM can compute.
   ir::Expr in_register(const ir::Expr& value, ir::Location location);
 
+  // graph_kernels.cpp: calls of kernels, and allocations.
+  /// Null unless `callee` is a kernel of the module, or the name of one.
+  const Kernel* kernel_named_by(const Value& callee);
+  void add_kernel_call(const Kernel& kernel, KernelCall call);
+  Value make_outputs(const Value& types, std::vector<ir::Buffer>& outputs);
+  Value call_tir(const Arguments& call);
+  Value call_tir_dyn(const Arguments& call);
+  /// The kernel writes into its arguments.
+  Value call_kernel_directly(const Kernel& kernel, const std::vector<Value>& arguments, ir::Location location);
+  ir::Buffer add_zeros(const Value& shape, DType dtype, ir::Location location);
+  Value alloc_storage(const Arguments& call);
+  Value alloc_tensor(const Arguments& call);
+  Value view(const Arguments& call);
+
+  // graph_host.cpp: calls of the host.
+  std::vector<ir::Buffer> host_arguments(const std::vector<Value>& values, ir::Location location);
+  Value call_external(const Value& callee, const Arguments& call) override;
+  Value call_packed(const Arguments& packed);
+  Value call_with_tuple(const Arguments& call);
+  Value print(const Arguments& call);
+  Value assert_op(const Arguments& call);
+
   // graph_builtins.cpp: operators and the other R.* calls.
   Value call_builtin(const Arguments& call) override;
   Value operate(const std::string& op, const std::vector<Value>& operands, ir::Location location) override;
   Value attribute(const Value& object, const std::string& name) override;
-  Value call_operator(const std::string& name, const Arguments& call);
+  Value subscript(const Value& object, const Value& index, ir::Location location) override;
+  std::optional<Value> host_constant(const std::string& name) override;
+  Value value_of(const Value& local) override;
+  Value call_operator(const std::string& name, Arguments call);
   ir::Argument to_argument(const Value& value, ir::Location location);
   ir::Buffer add_constant(const Tensor& value, ir::Location location);
-  std::vector<ir::Buffer> host_arguments(std::span<const Value> values, ir::Location location);
-  Value make_outputs(const Value& types, std::vector<ir::Buffer>& outputs);
-  Value call_tir(const Arguments& call);
-  Value call_packed(const Arguments& call);
-  Value call_dps_packed(const Arguments& call);
-  Value print(const Arguments& call);
-  Value assert_op(const Arguments& call);
   Value constant(const Arguments& call);
   Value match_cast(const Arguments& call);
   Value shape(const Arguments& call);
@@ -107,7 +166,6 @@ class GraphReader final : public Evaluator {
   Value tuple(const Arguments& call);
   Value tuple_item(const Arguments& call);
   Value first_argument(const Arguments& call);
-  Value view(const Arguments& call);
   Value require(const Arguments& call);
   Value read_element(const Arguments& call);
   Value pack(const Arguments& call);
@@ -119,6 +177,8 @@ class GraphReader final : public Evaluator {
   ir::ExprMap<ir::Expr> symbols_;
   /// The functions being read, outermost first.
   std::vector<const Statement*> active_;
+  TensorVersions versions_;
+  Received received_;
   /// The name that the value being evaluated will get.
   std::string name_hint_;
 };

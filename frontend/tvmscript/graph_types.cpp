@@ -22,7 +22,21 @@ std::string describe(const Type& type) {
   std::string sizes =
       type.sizes ? join_each(*type.sizes, [](const Expr& size) { return size ? size_text(size) : "?"; }) : "...";
   if (type.kind == Type::Tensor) return str("a tensor {}[{}]", type.dtype ? dtype_name(*type.dtype) : "tensor", sizes);
+  if (type.kind == Type::Function) return "a function";
   return type.kind == Type::Shape ? str("a shape [{}]", sizes) : "a scalar";
+}
+
+Tensor text_tensor(const std::string& text) {
+  Tensor tensor = Tensor::empty(DType::UInt8, std::array{std::ssize(text)});
+  std::ranges::copy(text, static_cast<char*>(tensor.data()));
+  return tensor;
+}
+
+void collect_tensors(Value& value, std::vector<Value*>& tensors) {
+  if (value.as<Buffer>()) tensors.push_back(&value);
+  if (auto* sequence = std::get_if<Sequence>(&value)) {
+    for (Value& item : sequence->items) collect_tensors(item, tensors);
+  }
 }
 
 bool is_shape(const Value& value) { return value.as<Sequence>() && value.as<Sequence>()->kind == Sequence::Shape; }
@@ -33,8 +47,9 @@ Value GraphReader::tensor_type(const Arguments& call) {
   Value shape = call.optional(0, "shape");
   Value dtype = call.optional(1, "dtype");
   if (shape.as<std::string>() && dtype.is_none()) std::swap(shape, dtype);
-  return Type{Type::Tensor, to_optional_dtype(dtype),
-              shape.is_none() ? unknown_sizes(call.optional(3, "ndim")) : to_shape(shape, call.location)};
+  return Type{
+      Type::Tensor, to_optional_dtype(dtype),
+      shape.is_none() || shape.as<Buffer>() ? unknown_sizes(call.optional(3, "ndim")) : to_shape(shape, call.location)};
 }
 
 Value GraphReader::shape_type(const Arguments& call) {
@@ -45,7 +60,10 @@ Value GraphReader::shape_type(const Arguments& call) {
 
 Value GraphReader::scalar_type(const Arguments& call) {
   Value value = call.optional(1, "value");
-  DType dtype = to_optional_dtype(call.optional(0, "dtype")).value_or(DType::Int64);
+  Value stated = call.optional(0, "dtype");
+  if (stated.as<std::string>() && *stated.as<std::string>() == "handle") return Type();
+  bool is_typed = value.as<Expr>() || value.as<double>() || value.as<bool>();
+  DType dtype = to_optional_dtype(stated).value_or(is_typed ? to_scalar(value)->dtype : DType::Int64);
   return Type{Type::Scalar, dtype,
               Exprs{value.is_none() || !is_integer(dtype) ? Expr() : to_extent(value, call.location)}};
 }
@@ -58,7 +76,51 @@ Value GraphReader::tuple_type(const Arguments& call) {
   return type;
 }
 
+Value GraphReader::function_type(const Arguments& call) {
+  Value result = call.optional(1, "ret");
+  return Type{.kind = Type::Function, .fields = {result.is_none() ? Type() : to_type(result)}};
+}
+
+Type GraphReader::evaluate_type(const Syntax& annotation) {
+  return located_at(annotation.location, [&] {
+    bool is_quoted = annotation.kind == Syntax::String;
+    return to_type(is_quoted ? evaluate(parse_expression(annotation.text, annotation.location)) : evaluate(annotation));
+  });
+}
+
+Type GraphReader::to_result_type(const Value& value) {
+  Type type = to_type(value);
+  return value.as<Sequence>() && type.fields.size() == 1 ? type.fields[0] : type;
+}
+
+std::vector<Value> GraphReader::with_assumed_types(std::vector<Value> operands, Location location) {
+  std::vector<Value*> tensors;
+  for (Value& operand : operands) collect_tensors(operand, tensors);
+  // That of the other operands, or else a matrix of TVM's default dtype.
+  DType dtype = DType::Float32;
+  size_t rank = 0;
+  for (const Value* operand : tensors) {
+    if ((*operand->as<Buffer>())->dtype_known) dtype = (*operand->as<Buffer>())->dtype;
+    rank = std::max(rank, (*operand->as<Buffer>())->shape.size());
+  }
+  for (Value* operand : tensors) {
+    Buffer tensor = *operand->as<Buffer>();
+    if (is_fully_typed(tensor)) continue;
+    Type type = type_of(tensor);
+    type = {Type::Tensor, type.dtype.value_or(dtype), type.sizes.value_or(Exprs(rank > 0 ? rank : 2))};
+    if (state_.assumed.insert(tensor).second) {
+      context_.warn(location, str("{} has no stated {}, so it must be {} when this runs", tensor->name,
+                                  tensor->rank_known ? "dtype" : "rank", describe(type)));
+    }
+    *operand = match(tensor, type, location, true);
+  }
+  return operands;
+}
+
 Type GraphReader::to_type(const Value& value) {
+  if (value.is_builtin("T.handle")) return {};
+  // `x.struct_info`
+  if (value.as<Buffer>() || is_shape(value)) return type_of(value);
   if (value.is_none()) return {Type::Tuple};
   if (const auto* size = value.as<UnnamedSize>()) return {Type::Scalar, size->dtype, Exprs(1)};
   if (const auto* builtin = value.as<Builtin>()) return to_type(call_builtin({builtin->name}));
@@ -73,6 +135,7 @@ Type GraphReader::type_of(const Value& value) const {
             tensor.rank_known ? std::optional(tensor.shape) : std::nullopt};
   }
   if (is_shape(value)) return {Type::Shape, DType::Int64, to_indices(value)};
+  if (const auto* text = value.as<std::string>()) return {Type::Tensor, DType::UInt8, Exprs{std::ssize(*text)}};
   if (value.is_number() || value.as<Expr>()) {
     return {Type::Scalar, value.as<int64_t>() ? DType::Int64 : to_scalar(value)->dtype, Exprs(1)};
   }
@@ -132,6 +195,7 @@ Expr GraphReader::in_register(const Expr& value, Location location) {
 }
 
 void GraphReader::flatten(const Value& value, Location location, std::vector<Buffer>& tensors) {
+  if (const auto* text = value.as<std::string>()) return tensors.push_back(add_constant(text_tensor(*text), location));
   Type type = type_of(value);
   if (type.kind == Type::Tensor) return tensors.push_back(*value.as<Buffer>());
   if (type.kind == Type::Tuple) {
@@ -147,6 +211,7 @@ void GraphReader::flatten(const Value& value, Location location, std::vector<Buf
 }
 
 void GraphReader::make_carriers(const Type& type, const std::string& name, std::vector<Buffer>& tensors) {
+  if (type.kind == Type::Function) fail("a function cannot be passed here: only tensors, shapes, scalars and tuples");
   for (size_t i = 0; i < type.fields.size(); ++i) make_carriers(type.fields[i], str("{}.{}", name, i), tensors);
   if (type.kind == Type::Tuple) return;
   BufferNode tensor{name.empty() ? "value" : name, type.dtype.value_or(DType::Float32)};
@@ -196,8 +261,8 @@ Value GraphReader::unflatten(const Type& type, Location location, std::span<cons
   // A shape of unknown length stays the vector that carries it.
   if (type.kind == Type::Tensor || !type.sizes) return carrier;
   for (const Expr& stated : *type.sizes) {
-    Expr value =
-        read(carrier, std::ssize(items.items), type.kind == Type::Shape || (stated && stated.is(Op::Var)), location);
+    bool is_size = type.kind == Type::Shape || (stated && stated.is(Op::Var));
+    Expr value = read(carrier, std::ssize(items.items), is_size, location);
     if (stated) value = match_size(value, stated, str("{} is not as its type says", carrier->name), location, true);
     items.items.emplace_back(cast(*type.dtype, value));
   }
@@ -209,10 +274,13 @@ Value GraphReader::receive(Node node, const Type& type) {
   std::vector<std::pair<Expr, Expr>> late = settle_shapes(node.outputs);
   std::vector<Buffer> outputs = node.outputs;
   Location location = node.location;
+  bool may_be_tail = node.as<Call>() || node.as<Branch>();
   add(std::move(node));
+  size_t position = block_->nodes.size() - 1;
   std::span<const Buffer> carriers = outputs;
   Value value = unflatten(type, location, carriers);
   check_late_extents(late, location);
+  if (may_be_tail) received_ = {block_, position, block_->nodes.size(), value};
   return value;
 }
 
@@ -241,17 +309,33 @@ Expr GraphReader::match_size(const Expr& found, const Expr& wanted, const std::s
   return expected;
 }
 
+// The tensor may also be what carries a shape of unknown length, or an R.Object.
+Value GraphReader::match_untyped(const Buffer& tensor, Type type, Location location) {
+  if (type.kind == Type::Tensor) {
+    if (tensor->dtype_known && type.dtype && type.dtype != tensor->dtype)
+      fail("expected {}, found {}", describe(type), describe(tensor));
+    bool adds_dtype = type.dtype && !tensor->dtype_known;
+    bool adds_sizes = type.sizes && !(tensor->rank_known && *type.sizes == tensor->shape);
+    if (!adds_dtype && !adds_sizes) return tensor;
+    if (tensor->dtype_known) type.dtype = tensor->dtype;
+    if (tensor->rank_known && !type.sizes) type.sizes = tensor->shape;
+    for (size_t axis = 0; type.sizes && axis < std::min(type.sizes->size(), tensor->shape.size()); ++axis) {
+      if (!(*type.sizes)[axis]) (*type.sizes)[axis] = tensor->shape[axis];
+    }
+  }
+  std::string outer_hint = std::exchange(name_hint_, tensor->name);
+  Value matched = receive({Match{}, "match_cast", location, {tensor}}, type);
+  name_hint_ = outer_hint;
+  if (matched.as<Buffer>()) versions_.alias(*matched.as<Buffer>(), tensor);
+  return matched;
+}
+
 Value GraphReader::match(const Value& value, const Type& type, Location location, bool is_cast) {
-  if (type.kind == Type::Object) return value;
+  if (type.kind == Type::Object || type.kind == Type::Function) return value;
   std::string mismatch = str("expected {}, found {}", describe(type), describe(value));
   const auto* tensor = value.as<Buffer>();
-  if (tensor != nullptr && type.kind != Type::Tuple &&
-      (!(*tensor)->dtype_known || !(*tensor)->rank_known || type.kind == Type::Shape)) {
-    Type known = type;
-    if (!known.dtype && (*tensor)->dtype_known) known.dtype = (*tensor)->dtype;
-    if (!known.sizes && type.kind == Type::Tensor && (*tensor)->rank_known) known.sizes = (*tensor)->shape;
-    return known.dtype || known.sizes ? receive({Match{}, "match_cast", location, {*tensor}}, known) : value;
-  }
+  if (tensor != nullptr && type.kind != Type::Tuple && (!is_fully_typed(*tensor) || type.kind == Type::Shape))
+    return match_untyped(*tensor, type, location);
   if (type.kind == Type::Tuple) {
     Sequence matched = value.is_none() ? Sequence{} : expect<Sequence>(value, describe(type));
     if (matched.items.size() != type.fields.size()) throw Error(mismatch);
@@ -263,7 +347,8 @@ Value GraphReader::match(const Value& value, const Type& type, Location location
   }
   Type found =
       type_of(type.kind == Type::Shape && value.as<Sequence>() ? Sequence{to_items(value), Sequence::Shape} : value);
-  if (found.kind != type.kind || (type.kind == Type::Tensor && type.dtype && type.dtype != found.dtype))
+  if (found.kind != type.kind ||
+      (type.kind == Type::Tensor && (tensor == nullptr || (type.dtype && type.dtype != found.dtype))))
     throw Error(mismatch);
   if (!type.sizes) return value;
   if (type.kind == Type::Scalar) {
@@ -281,10 +366,15 @@ Value GraphReader::match(const Value& value, const Type& type, Location location
   // What the checks have established becomes part of the tensor's type.
   Buffer narrowed = make_buffer((*tensor)->name, (*tensor)->dtype, sizes);
   add({View{}, "match_cast", location, {*tensor}, {narrowed}});
+  versions_.alias(narrowed, *tensor);
   return narrowed;
 }
 
 void GraphReader::bind_bare_symbols(const Value& value, const Type& type) {
+  if (type.kind == Type::Scalar && (*type.sizes)[0] && (*type.sizes)[0].is(Op::Var) &&
+      (value.as<int64_t>() || value.as<Expr>())) {
+    symbols_.try_emplace((*type.sizes)[0], in_register(resolved(to_index(value)), {}));
+  }
   bool comparable = type.sizes && ((value.as<Buffer>() && type.kind == Type::Tensor) ||
                                    (is_shape(value) && type.kind == Type::Shape));
   std::optional<Exprs> found = comparable ? type_of(value).sizes : std::nullopt;

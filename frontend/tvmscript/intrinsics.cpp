@@ -98,7 +98,7 @@ void add_types(Table& table) {
     return for_each_lane({call.required(dtype_first ? 1 : 0, "value")},
                          [&](const Values& in) -> Value { return reinterpret(dtype, to_scalar(in[0])); });
   };
-  for (const std::string& name : split("T.var T.Var T.SizeVar TypeVar typing.TypeVar", ' ')) {
+  for (const std::string& name : split("T.var T.Var T.SizeVar T.dynamic I.dynamic TypeVar typing.TypeVar", ' ')) {
     table[name] = [](const Arguments& call) {
       return UnnamedSize{call.callee == "T.var" ? to_dtype(call.required(0, "dtype")) : DType::Int64};
     };

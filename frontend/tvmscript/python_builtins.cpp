@@ -1,4 +1,5 @@
 // The little of Python, `math` and NumPy that scripts use to spell their constants.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -57,6 +58,19 @@ Value array(const Value& value, const Value& dtype) {
   return to_array(value, to_optional_dtype(dtype), DType::Int64, DType::Float64);
 }
 
+Value reshape(const Arguments& call) {
+  const Tensor& source = expect<Tensor>(call.positional[0], "an array");
+  std::vector<int64_t> shape;
+  for (const Value& given : std::span(call.positional).subspan(1)) {
+    for (const Value& extent : to_items(given)) shape.push_back(to_integer(extent));
+  }
+  if (checked_size_bytes(source.dtype(), shape) != source.size_bytes())
+    fail("cannot reshape {} elements to {}", source.size(), type_text(source.dtype(), shape));
+  Tensor result = Tensor::empty(source.dtype(), shape);
+  std::copy_n(static_cast<const char*>(source.data()), source.size_bytes(), static_cast<char*>(result.data()));
+  return result;
+}
+
 Value astype(const Arguments& call) {
   if (call.positional[0].as<Tensor>()) return array(call.positional[0], call.required(1, "dtype"));
   return intrinsics().at("T.cast")(call);
@@ -88,6 +102,10 @@ const std::map<std::string, Intrinsic, std::less<>>& python_functions() {
       {"np.zeros", [](const Arguments& call) { return filled(call, 0.0, 1); }},
       {"np.ones", [](const Arguments& call) { return filled(call, 1.0, 1); }},
       {"np.full", [](const Arguments& call) { return filled(call, call.required(1, "fill_value"), 2); }},
+      {"np.arange", [](const Arguments& call) { return array(range(call), call.optional(3, "dtype")); }},
+      {"tvm.nd.array", [](const Arguments& call) { return call.required(0, "arr"); }},
+      {"tvm.runtime.tensor", [](const Arguments& call) { return call.required(0, "arr"); }},
+      {".reshape", reshape},
       {".astype", astype},
   };
   return functions;

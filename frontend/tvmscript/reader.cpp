@@ -24,19 +24,28 @@ bool is_ignored(const std::string& name) {
          (in_graph != GraphReader::builtins().end() && in_graph->second == nullptr);
 }
 
+bool is_small_float(std::string_view name) {
+  static const std::vector<std::string> kPrefixes = split("float8_e float6_e float4_e e4m3_float e5m2_float", ' ');
+  return std::ranges::any_of(kPrefixes, [&](const std::string& prefix) { return name.starts_with(prefix); });
+}
+
 // Reports every unsupported name at once, each where it first appears.
 void check_vocabulary(const Context& context) {
   std::set<std::string> seen;
   std::vector<std::string> reports;
+  auto report = [&](const Syntax& syntax, const std::string& name) {
+    if (seen.insert(name).second)
+      reports.push_back(context.source.diagnostic(syntax.location, name + " is not supported"));
+  };
   for (const Statement& function : context.script.module.body) {
     if (function.kind != Statement::Def) continue;
     walk(function, [&](const Syntax& syntax) {
       if (syntax.kind == Syntax::Call) return !is_ignored(context.script.resolve(dotted_name(syntax.parts[0])));
+      if (syntax.kind == Syntax::String && is_small_float(syntax.text)) report(syntax, "the dtype " + syntax.text);
       if (syntax.kind == Syntax::Keyword) return syntax.text != "annotations";
       std::string name = syntax.kind == Syntax::Attribute ? context.script.resolve(dotted_name(syntax)) : "";
       if (!name.starts_with("T.") && !name.starts_with("R.")) return true;
-      if (!is_supported(name) && seen.insert(name).second)
-        reports.push_back(context.source.diagnostic(syntax.location, name + " is not supported"));
+      if (!is_supported(name)) report(syntax, name);
       return false;
     });
   }
@@ -79,14 +88,22 @@ std::vector<Function> read_functions(Context& context) {
   check_vocabulary(context);
   declare_members(context);
   ModuleState state;
+  // A module that keeps everything private could not be run at all.
+  bool has_public = std::ranges::any_of(context.script.module.body, [&](const Statement& member) {
+    return member.kind == Statement::Def && context.script.role_of(member) != "T.macro" && !is_private(member);
+  });
   for (const Statement& member : context.script.module.body) {
     std::string role = member.kind == Statement::Def ? context.script.role_of(member) : "";
-    if (role == "R.function" && !is_private(member)) {
-      state.functions.push_back(GraphReader(context, state, {&member, nullptr, context.module_scope}, true).run());
+    bool is_public = !is_private(member) || !has_public;
+    if (role == "R.function" && is_public) {
+      if (auto function = GraphReader(context, state, {&member, nullptr, context.module_scope}, true).run()) {
+        state.functions.push_back(std::move(*function));
+      } else {
+        context.warn(member.location, str("{} returns a function, so only the module itself can call it", member.name));
+      }
     } else if (role == "T.prim_func") {
       const Kernel& kernel = state.kernel(context, member);
-      if (!is_private(member) || context.script.module.body.size() == 1)
-        state.functions.push_back(kernel_as_function(kernel, context));
+      if (is_public) state.functions.push_back(kernel_as_function(kernel, context));
     }
   }
   for (const auto& [name, value] : context.options.defines) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "vm/base/dtype.h"
+
 namespace weft::tvmscript {
 namespace {
 
@@ -13,9 +15,16 @@ const std::vector<std::pair<std::string_view, std::string_view>> kNamespaces = {
     {"tvm.script.s_tir", "T"},
     {"tvm.script.relax", "R"},
     {"tvm.script.ir", "I"},
+    {"tvm.script.parser.tirx", "T"},
     {"tvm.script.parser.tir", "T"},
     {"tvm.script.parser.relax", "R"},
     {"tvm.script.parser.ir", "I"},
+    {"tvm.relax.script", "R"},
+    {"tvm.tirx.script", "T"},
+    {"R.op", "R"},
+    {"T.op", "T"},
+    {"T.function", "T.prim_func"},
+    {"T.Tensor", "T.Buffer"},
     {"tvm.relax.op", "R"},
     {"tvm.relax", "R"},
     {"tvm.tirx", "T"},
@@ -24,17 +33,9 @@ const std::vector<std::pair<std::string_view, std::string_view>> kNamespaces = {
 };
 
 // What these names mean in a file that does not import them.
-const std::map<std::string, std::string> kUsualImports = {{"T", "T"},     {"R", "R"},     {"I", "I"},
-                                                          {"tvm", "tvm"}, {"relax", "R"}, {"tir", "T"},
-                                                          {"tirx", "T"},  {"np", "np"},   {"math", "math"}};
-
-std::string usual_spelling(std::string path) {
-  for (const auto& [prefix, usual] : kNamespaces) {
-    if (path == prefix || path.starts_with(std::string(prefix) + "."))
-      return std::string(usual) + path.substr(prefix.size());
-  }
-  return path;
-}
+const std::map<std::string, std::string> kUsualImports = {{"T", "T"},       {"R", "R"},   {"I", "I"},    {"tvm", "tvm"},
+                                                          {"relax", "R"},   {"tir", "T"}, {"tirx", "T"}, {"np", "np"},
+                                                          {"math", "math"}, {"Ts", "T"},  {"Tx", "T"}};
 
 std::string take_dotted(const Token*& token) {
   std::string path;
@@ -109,6 +110,18 @@ class Finder {
     fail("expected --module to name one of {}; found {}", all, wanted);
   }
 
+  // The body of an @I.pyfunc is the host's to run, and may be any Python.
+  void drop_python_methods(size_t class_line) {
+    for (size_t i = class_line + 1; i < lines_.size() && lines_[i].indent > lines_[class_line].indent; ++i) {
+      const Token* token = lines_[i].tokens.data();
+      if (!token->is("@") || script_.resolve(take_dotted(++token)) != "I.pyfunc") continue;
+      size_t end = std::min(i + 2, lines_.size());
+      while (end < lines_.size() && lines_[end].indent > lines_[i].indent) ++end;
+      lines_[i].tokens = split_lines("pass")[0].tokens;
+      lines_.erase(lines_.begin() + static_cast<ptrdiff_t>(i + 1), lines_.begin() + static_cast<ptrdiff_t>(end));
+    }
+  }
+
   // Returns the last line that has been dealt with.
   size_t note_definition(size_t first) {
     std::string role;
@@ -119,6 +132,7 @@ class Finder {
       if (decorator.starts_with("I.") || decorator.starts_with("T.") || decorator.starts_with("R.")) role = decorator;
     }
     if (role.empty()) return line - 1;
+    if (role == "I.ir_module") drop_python_methods(line);
     Found found{line < lines_.size() ? lines_[line].tokens[1].text : "", first};
     (role == "I.ir_module" ? modules_ : functions_).push_back(found);
     while (line + 1 < lines_.size() && lines_[line + 1].indent > lines_[first].indent) ++line;
@@ -194,6 +208,14 @@ class Finder {
 
 }  // namespace
 
+std::string usual_spelling(std::string path) {
+  for (const auto& [prefix, usual] : kNamespaces) {
+    if (path == prefix || path.starts_with(std::string(prefix) + "."))
+      return std::string(usual) + path.substr(prefix.size());
+  }
+  return path;
+}
+
 std::string Script::resolve(const std::string& dotted) const {
   size_t dot = std::min(dotted.find('.'), dotted.size());
   auto found = imports.find(dotted.substr(0, dot));
@@ -203,6 +225,12 @@ std::string Script::resolve(const std::string& dotted) const {
 std::string Script::role_of(const Statement& definition) const {
   for (const Syntax& decorator : definition.decorators) {
     std::string role = resolve(dotted_name(decorator.kind == Syntax::Call ? decorator.parts[0] : decorator));
+    auto is_scalar = [&](const Statement& annotated) {
+      std::string type = resolve(dotted_name(annotated.annotation));
+      return type.starts_with("T.") && parse_dtype(type.substr(2));
+    };
+    if (role == "T.prim_func" && is_scalar(definition) && std::ranges::all_of(definition.parameters, is_scalar))
+      return "R.function";
     if (role == "T.inline" || role == "R.macro") return "T.macro";
     if (role.starts_with("T.") || role.starts_with("R.") || role.starts_with("I.")) return role;
   }

@@ -20,9 +20,13 @@ struct Script {
 
   /// The usual spelling of a dotted name that starts with an import, such as "T.exp"; otherwise empty.
   std::string resolve(const std::string& dotted) const;
-  /// What a function is decorated as: "T.prim_func", "R.function", "T.macro", or empty.
+  /// What a function is decorated as: "T.prim_func", "R.function", "T.macro", or empty. A T.prim_func from scalars to
+  /// a scalar counts as an R.function.
   std::string role_of(const Statement& definition) const;
 };
+
+/// One name for what TVM offers under several: "R.add" for "tvm.relax.op.add".
+std::string usual_spelling(std::string path);
 
 /// `module_name` chooses among several; it may be empty if there is only one.
 Script find_script(std::string_view text, const std::string& module_name);

@@ -4,6 +4,13 @@
 
 namespace weft::tvmscript {
 
+Value* Scope::find(const std::string& name) {
+  for (Scope* scope = this; scope != nullptr; scope = scope->parent) {
+    if (auto found = scope->names.find(name); found != scope->names.end()) return &found->second;
+  }
+  return nullptr;
+}
+
 std::string describe(const Value& value) {
   if (value.is_none()) return "None";
   if (const auto* flag = value.as<bool>()) return *flag ? "True" : "False";
@@ -20,7 +27,7 @@ std::string describe(const Value& value) {
   if (const auto* builtin = value.as<Builtin>()) return builtin->name;
   if (const auto* buffer = value.as<KernelBuffer>()) return "the buffer " + buffer->storage->name;
   if (value.as<BufferRegion>() || value.as<Slice>()) return "a slice";
-  if (value.as<Closure>()) return "a function";
+  if (value.as<Closure>() || value.as<FunctionParameter>()) return "a function";
   if (value.as<Pointer>()) return "a handle";
   if (value.as<Dict>()) return "a dict";
   if (value.as<Tensor>()) return "an array";

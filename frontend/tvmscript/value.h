@@ -39,6 +39,8 @@ struct Closure {
   const Statement* definition = nullptr;
   const Syntax* lambda = nullptr;
   Scope* scope = nullptr;
+  /// From R.make_closure.
+  std::vector<Value> last_arguments;
 };
 
 /// The class being read, as `cls` names it.
@@ -51,13 +53,20 @@ struct UnnamedSize {
 
 /// An annotation.
 struct Type {
-  enum Kind : uint8_t { Tensor, Tuple, Shape, Scalar, Object, Handle };
+  enum Kind : uint8_t { Tensor, Tuple, Shape, Scalar, Object, Function };
 
   Kind kind = Object;
   std::optional<DType> dtype;
   /// The extents of a tensor, or the values of a shape or a scalar. Each is null if it is not stated.
   std::optional<ir::Exprs> sizes;
+  /// A tuple's items, or a function's result.
   std::vector<Type> fields;
+};
+
+/// An R.Callable that the caller of the module supplies, by registering a function of that name.
+struct FunctionParameter {
+  std::string name;
+  Type result;
 };
 
 /// A buffer as a kernel sees it: all of some storage, or an alias into it.
@@ -91,7 +100,7 @@ struct MutableScalar {
 /// An Expr is a scalar of TVM's, with a dtype; a Buffer is a tensor of the graph.
 struct Value : std::variant<std::monostate, bool, int64_t, double, std::string, ir::Expr, ir::Buffer, Sequence, Dict,
                             Slice, Builtin, Closure, ThisModule, UnnamedSize, Type, KernelBuffer, BufferRegion, Pointer,
-                            MutableScalar, Tensor> {
+                            MutableScalar, Tensor, FunctionParameter> {
   using variant::variant;
 
   template <class T>
@@ -106,6 +115,9 @@ struct Value : std::variant<std::monostate, bool, int64_t, double, std::string, 
 struct Scope {
   Scope* parent = nullptr;
   std::map<std::string, Value> names;
+
+  /// Looks in the scopes around this one too.
+  Value* find(const std::string& name);
 };
 
 /// For messages: "a tensor float32[3]", "the string \"x\"".

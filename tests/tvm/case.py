@@ -2,7 +2,7 @@
 
     Case("R.add(a, b)", f32(2, "n=3"), f32("n=3", low=0))
 
-The expression may use R, T, np, the inputs (a, b, c, ... in order) and the symbolic sizes.
+The expression may use R, T, relax, np, the inputs (a, b, c, ... in order) and the symbolic sizes.
 """
 
 import importlib

@@ -9,6 +9,7 @@ DOMAINS = {
     "log sqrt rsqrt acosh": (1.1, 9),
     "tan asin acos atanh": (-0.45, 0.45),
 }
+WITHOUT_FLOAT16_IN_TVM = ["sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh"]
 COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
 
 CASES = [
@@ -17,6 +18,7 @@ CASES = [
         for names, (low, high) in DOMAINS.items()
         for name in names.split()
         for tensor, shape, tolerance in [(f32, (3, 7), None), (f64, ("n=5",), 1e-6), (f16, (2, 1, 9), None)]
+        if tensor is not f16 or name not in WITHOUT_FLOAT16_IN_TVM
     ),
     *(Case(f"R.{name}(a)", i32(11)) for name in ["abs", "negative", "square", "sign", "ceil", "floor", "round"]),
     Case("R.round(a)", f32(values=[-2.5, -0.5, 0.5, 1.5, 2.5])),
@@ -34,7 +36,7 @@ CASES = [
     Case("R.multiply(R.add(a, R.const(0.1, 'float64')), R.exp(b))", f64("n=3", "m=2"), f64("m=2")),
     Case("R.maximum(a, b)", SPECIAL, f32(6), reference=np.maximum),
     Case("R.minimum(a, b)", SPECIAL, f32(6), reference=np.minimum),
-    Case("R.not_equal(a, a)", SPECIAL, reference=lambda a: a != a),
+    Case("R.not_equal(a, a)", SPECIAL, reference=np.isnan),
     *(
         Case(f"R.{name}(a, b)", *inputs)
         for name in ["divide", "mod", "floor_divide", "floor_mod"]
@@ -62,14 +64,17 @@ CASES = [
     Case("R.clip(a, -0.5, 1.0)", f32(3, 5)),
     Case("R.clip(a, 0, 6)", i32("n=9")),
     Case("R.clip(a, 0, float('inf'))", f16(9)),
-    Case("R.ewise_fma(a, b, c)", f32(2, 3), f32(2, 3), f32(2, 3)),
+    Case("R.ewise_fma(a, b, c)", f32(2, 3), f32(2, 3), f32(2, 3), reference=lambda a, b, c: a * b + c),
     Case("R.where(a, b, c)", boolean(3, 1), f32(3, 4), f32(4)),
     Case("R.where(R.less(a, b), a, b)", i64("n=6"), i64()),
-    Case("R.masked_fill(a, b, R.const(-1, 'float32'))", f32(3, 4), boolean(3, 4)),
+    Case("relax.op.masked_fill(a, b, R.const(-1, 'float32'))", f32(3, 4), boolean(3, 4), name="masked_fill"),
     *(Case(f"R.astype(a, '{dtype}')", f32(9, low=-99, high=99)) for dtype in ["float16", "int8", "bool", "float64"]),
     *(Case(f"R.astype(a, '{dtype}')", i32("n=9")) for dtype in ["uint8", "float32", "int64", "int32"]),
     Case("R.astype(R.astype(a, 'bfloat16'), 'float32')", f32(9), tolerance=1e-2),
-    Case("R.wrap_param(R.const(np.arange(3, dtype='float32')), 'float16')", forms=("written",)),
+    Case(
+        "R.wrap_param(R.const(np.arange(3, dtype='float32')), 'float16')",
+        reference=lambda: np.arange(3, dtype="float16"),
+    ),
     Case("R.reshape(a, (0, -1))", f32(2, 3, 4)),
     Case("R.reshape(a, (n * 2, 3))", i32("n=3", 6)),
     Case("R.reshape(a, ())", f16(1, 1)),
@@ -84,9 +89,9 @@ CASES = [
     Case("R.broadcast_to(a, (2, 3, 4))", f32(3, 1)),
     Case("R.broadcast_to(a, (n, n))", i32(1, "n=3")),
     Case("R.strided_slice(a, [0, 2], [1, -1], [9, 0], [2, -2])", f32(6, 2, 7)),
-    Case("R.strided_slice(a, [-1], [-3], [2**63 - 1])", i32("n=2", 5)),
+    Case("R.strided_slice(a, [1], [-3], [2**63 - 1])", i32("n=2", 5)),
     Case("R.strided_slice(a, [0], [1], [n], assume_inbound=True)", f32("n=5", 2)),
     Case("R.concat([a, b, a], axis=-1)", f32(2, 3), f32(2, 1)),
     Case("R.concat([a, b])", i64("n=2", 3), i64("m=4", 3)),
-    Case("R.concat([a, b], axis=None)", f16(3), f16(2)),
+    Case("R.concat([a, b, b])", f16(3), f16(2)),
 ]

@@ -20,7 +20,7 @@ GPU = tvm.target.Target("nvidia/geforce-gtx-1080")
 def build_module(case: Case) -> tvm.IRModule:
     if callable(case.program):
         return case.program()
-    names = {"R": R, "T": T, "np": np}
+    names = {"R": R, "T": T, "relax": relax, "np": np}
 
     def extent(given: int | str):
         if not isinstance(given, str):

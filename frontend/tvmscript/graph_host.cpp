@@ -1,0 +1,109 @@
+// Calls from a graph function to the host: the functions that it registers, printing and assertions.
+#include <algorithm>
+
+#include "frontend/tvmscript/graph_reader.h"
+#include "vm/base/host_builtins.h"
+
+namespace weft::tvmscript {
+
+using namespace ir;
+
+namespace {
+
+constexpr std::string_view kResultTypes = "sinfo_args|ty_args|out_sinfo|out_ty";
+
+// Functions of TVM's own runtime that lowered modules call, with the builtins that do the same.
+const std::map<std::string, std::string> kRuntimeFunctions = {
+    {"vm.builtin.copy", "R.emit"},
+    {"vm.builtin.to_device", "R.to_vdevice"},
+    {"vm.builtin.ensure_zero_offset", "R.memory.ensure_zero_offset"},
+    {"vm.builtin.reshape", "R.reshape"},
+    {"vm.builtin.make_tuple", "R.tuple"},
+    {"vm.builtin.shape_of", "R.shape_of"},
+    {"vm.builtin.tensor_to_shape", "R.tensor_to_shape"},
+    {"vm.builtin.shape_to_tensor", "R.shape_to_tensor"},
+    {"relax.run.shape_to_tensor", "R.shape_to_tensor"},
+};
+
+}  // namespace
+
+std::vector<Buffer> GraphReader::host_arguments(const std::vector<Value>& values, Location location) {
+  std::vector<Buffer> tensors;
+  flatten(Sequence{values}, location, tensors);
+  return tensors;
+}
+
+Value GraphReader::call_packed(const Arguments& packed) {
+  Value callee = packed.required(0, "func|closure");
+  if (packed.positional.empty()) fail("{} takes its function first, without a keyword", packed.callee);
+  Arguments inner{packed.callee, packed.location, {packed.positional.begin() + 1, packed.positional.end()}};
+  if (callee.as<Closure>()) return call(callee, inner);
+  inner.keywords = packed.keywords;
+  return call_external(callee, inner);
+}
+
+Value GraphReader::call_with_tuple(const Arguments& call) {
+  Arguments packed{call.callee, call.location, {call.required(0, "func|closure|py_func_name")}};
+  append(packed.positional, to_items(call.required(1, "args")));
+  packed.keywords = {{"ty_args", call.optional(2, kResultTypes)}};
+  return call_packed(packed);
+}
+
+Value GraphReader::call_external(const Value& callee, const Arguments& call) {
+  if (const Kernel* kernel = kernel_named_by(callee))
+    return call_kernel_directly(*kernel, call.positional, call.location);
+  const auto* parameter = callee.as<FunctionParameter>();
+  std::string name = parameter != nullptr ? parameter->name : expect<std::string>(callee, "a function");
+  Value stated = call.optional(SIZE_MAX, kResultTypes);
+  Type type = parameter != nullptr && stated.is_none() ? parameter->result : to_result_type(stated);
+  if (auto known = kRuntimeFunctions.find(name); known != kRuntimeFunctions.end()) {
+    Value value = call_builtin({known->second, call.location, call.positional});
+    return stated.is_none() ? value : match(value, type, call.location, true);
+  }
+
+  Node node{HostCall{}, name, call.location, host_arguments(call.positional, call.location)};
+  auto is_unwritten = [&](const Buffer& tensor) { return versions_.is_unwritten(tensor); };
+  auto destinations = std::ranges::find_if(node.inputs, is_unwritten);
+  if (destinations == node.inputs.end()) return receive(std::move(node), type);
+  // What R.call_dps_packed is lowered to.
+  if (!std::all_of(destinations, node.inputs.end(), is_unwritten) || type.kind == Type::Tensor || !type.fields.empty())
+    fail("{} can fill new tensors only if they are its last arguments and it has no result", quote(name));
+  for (const Buffer& tensor : std::span(destinations, node.inputs.end()))
+    node.outputs.push_back(versions_.write(tensor));
+  node.inputs.erase(destinations, node.inputs.end());
+  node.kind = HostCall{true};
+  add(std::move(node));
+  return Sequence{};
+}
+
+Value GraphReader::print(const Arguments& call) {
+  Value format = call.optional(SIZE_MAX, "format");
+  std::vector<Value> values = call.positional;
+  values.insert(values.begin(), format.is_none() ? std::string() : format);
+  add({HostCall{}, std::string(kPrintFunction), call.location, host_arguments(values, call.location)});
+  return Sequence{};
+}
+
+Value GraphReader::assert_op(const Arguments& call) {
+  Branch branch{to_condition(call.required(0, "condition"), call.location)};
+  // TVM prints the format second, before its values.
+  std::vector<Value> values;
+  for (size_t i = 1; i < std::max<size_t>(call.positional.size(), 2); ++i)
+    append(values, to_items(call.optional(i, "format_args")));
+  std::erase_if(values, [](const Value& value) { return value.is_none(); });
+  Value format = call.optional(SIZE_MAX, "format");
+  if (auto text = std::ranges::find_if(values, [](const Value& value) { return value.as<std::string>() != nullptr; });
+      format.is_none() && text != values.end()) {
+    format = *text;
+    values.erase(text);
+  }
+  std::string reason = format.is_none() ? "" : expect<std::string>(format, "a format");
+  values.insert(values.begin(), "R.assert_op failed" + (reason.empty() ? "" : ": " + reason));
+  Block* outer = std::exchange(block_, &branch.else_block);
+  add({HostCall{}, std::string(kFailFunction), call.location, host_arguments(values, call.location)});
+  block_ = outer;
+  add({std::move(branch), "assert", call.location});
+  return Sequence{};
+}
+
+}  // namespace weft::tvmscript
