@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "ir/speculation.h"
 
 namespace weft::ir {
 namespace {
@@ -111,7 +112,8 @@ std::pair<Axes, const Body*> perfect_nest(const For& loop) {
   for (const For* next = &loop; next != nullptr; next = only_loop(*body)) {
     const Expr& extent = next->axis.extent;
     bool dependent = std::ranges::any_of(axes, [&](const Axis& outer) { return uses(extent, outer.var); });
-    if (dependent || extent->loads || extent->checks || jumps_out(next->body)) break;
+    bool needs_outer_turn = !axes.empty() && may_divide_by_zero(extent);
+    if (dependent || needs_outer_turn || extent->loads || extent->checks || jumps_out(next->body)) break;
     axes.push_back(next->axis);
     body = &next->body;
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "ir/speculation.h"
 #include "passes/passes.h"
 
 namespace weft::passes {
@@ -24,6 +25,19 @@ bool is_harmless(const Expr& expr, const Facts& facts) {
   });
 }
 
+// A buffer's shape has no room for a check, so its extents are evaluated once just before.
+void evaluate_extents_first(Body& body) {
+  Body out;
+  for (Stmt& stmt : body) {
+    for (Body* inner : own_bodies(stmt)) evaluate_extents_first(*inner);
+    for (const Expr& extent : stmt.as<Allocate>() ? stmt.as<Allocate>()->buffer->shape : Exprs()) {
+      if (may_divide_by_zero(extent)) out.emplace_back(Evaluate{extent});
+    }
+    out.push_back(std::move(stmt));
+  }
+  body = std::move(out);
+}
+
 class Guard {
  public:
   Guard(const Source& source, const std::string& function, Node& node)
@@ -37,6 +51,7 @@ class Guard {
       for (const Axis& axis : stage->reduction) facts_.enter_loop(axis);
       for (Expr& value : stage->values) value = guard(value, true);
     } else if (auto* nest = node_.as<Nest>()) {
+      evaluate_extents_first(nest->body);
       guard(nest->body);
     }
     return std::move(requirements_);
@@ -123,11 +138,12 @@ class Guard {
 
   void require(Expr condition, const std::string& text, const Expr& first, const Expr& second) {
     for (const Axis& loop : facts_.loops()) condition = condition | (loop.extent <= 0);
-    condition = simplify(condition);
+    condition = simplify(with_safe_divisors(condition));
     bool known = std::ranges::any_of(requirements_,
                                      [&](const Node& other) { return other.as<Require>()->condition == condition; });
     if (!known && !condition.is(1))
-      requirements_.push_back({Require{condition, text, first, second}, node_.name, node_.location});
+      requirements_.push_back({Require{condition, text, with_safe_divisors(first), with_safe_divisors(second)},
+                               node_.name, node_.location});
   }
 
   const Source& source_;

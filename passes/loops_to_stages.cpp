@@ -5,6 +5,7 @@
 
 #include "ir/dependence.h"
 #include "ir/simplify.h"
+#include "ir/speculation.h"
 
 namespace weft::passes {
 
@@ -155,6 +156,8 @@ class Raiser {
   }
 
   bool fold(const Axes& axes, std::span<const Stmt> body) {
+    // A stage's extents are not guarded.
+    if (std::ranges::any_of(extents_of(axes), may_divide_by_zero)) return false;
     const If* first = body.empty() ? nullptr : body[0].as<If>();
     if (first != nullptr && first->else_body.empty() && is_first_turn(first->condition, axes) &&
         !contains<For>(first->then_body)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "ir/speculation.h"
 #include "ir/stage_loops.h"
 
 namespace weft::passes {
@@ -47,7 +48,7 @@ class Counter {
   Polynomial turns_of(const Expr& extent) const {
     std::optional<Polynomial> most = extent->is_index ? facts_.bound(Polynomial::of(extent), true) : std::nullopt;
     if (!most || !is_known(most->expr(), known_)) return kTypicalTurns;
-    return Polynomial::of(simplify(maximum(most->expr(), 0)));
+    return Polynomial::of(simplify(maximum(with_safe_divisors(most->expr()), 0)));
   }
 
   void add(const Expr& expr, const Polynomial& times) {
@@ -85,7 +86,7 @@ Cost cost_of(const std::vector<Sweep>& sweeps, const Exprs& known) {
     cost.serial_steps = maximum(cost.serial_steps, count_operations(sweep.body, known));
   }
   for (const auto& [buffer, count] : counter.accesses) {
-    Expr whole = element_count(buffer);
+    Expr whole = with_safe_divisors(element_count(buffer));
     cost.bytes =
         cost.bytes + (is_known(whole, known) ? minimum(whole, count.expr()) : count.expr()) * bytes_of(buffer->dtype);
   }

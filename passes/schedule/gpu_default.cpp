@@ -5,6 +5,7 @@
 
 #include "ir/dependence.h"
 #include "ir/simplify.h"
+#include "ir/speculation.h"
 #include "ir/stage_loops.h"
 #include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
@@ -22,6 +23,8 @@ constexpr int kThreads = 256;
 constexpr int kWidestAccessBytes = 16;
 // A launch takes as long as about this many operations on one thread.
 constexpr int64_t kOperationsPerLaunch = 600;
+// An extent that depends on data gets room for its highest value, if that is no more than this.
+constexpr int64_t kLargestWorstCase = 1 << 16;
 
 class GpuScheduler {
  public:
@@ -70,16 +73,19 @@ class GpuScheduler {
       Exprs slice;
       for (const Axis& loop : facts_.loops()) {
         if (!is_known(loop.extent, known_)) break;
-        shape.push_back(maximum(loop.extent, 0));
+        shape.push_back(maximum(with_safe_divisors(loop.extent), 0));
         slice.push_back(loop.var);
       }
       for (const Expr& extent : allocate->buffer->shape) {
         std::optional<Polynomial> most = facts_.bound(facts_.exact(extent), true);
+        long double highest = facts_.range(extent).high;
+        if ((!most || !is_known(most->expr(), known_)) && highest <= kLargestWorstCase)
+          most = static_cast<int64_t>(highest);
         if (!most || !is_known(most->expr(), known_)) {
           fail_at(node_.location, "the size of {} in {} depends on data; for the GPU it needs a bound",
                   allocate->buffer->name, node_.name);
         }
-        shape.push_back(maximum(most->expr(), 0));
+        shape.push_back(maximum(with_safe_divisors(most->expr()), 0));
       }
       schedule_.workspace.push_back(make_buffer(allocate->buffer->name, allocate->buffer->dtype, simplify(shape)));
       moved[allocate->buffer] = {schedule_.workspace.back(), slice};

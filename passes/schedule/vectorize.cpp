@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "ir/speculation.h"
 #include "passes/schedule/cost.h"
 
 namespace weft::passes {
@@ -138,7 +139,7 @@ Expr starts_on_a_multiple(const Expr& first, const Expr& var, int lanes, const E
   Polynomial rest = Polynomial::of(first) - Polynomial::atom(var);
   for (const Polynomial::Term& term : rest.terms()) {
     Expr factor = term.coefficient;
-    for (const Expr& atom : term.atoms) factor = is_known(atom, known) ? factor * atom : factor;
+    for (const Expr& atom : term.atoms) factor = is_known(atom, known) ? factor * with_safe_divisors(atom) : factor;
     condition = condition & simplify(eq(floor_mod(factor, lanes), 0));
   }
   return condition;

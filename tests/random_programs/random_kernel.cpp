@@ -67,6 +67,9 @@ class ExpressionWriter {
       case 7: return str("T.{}({}, {})", random_.word("truncdiv truncmod min max bitwise_and"), a, step);
       case 8: {
         std::string divisor = is_careless() ? index(0) : str("T.max({}, 1)", index(0));
+        // Inside a loop, its extent is not zero.
+        if (!scope_.counters.empty() && random_.one_in(2)) divisor = spelled(random_.pick(scope_.counters).extent);
+        if (divisor == "0") divisor = "1";
         return str("({} {} {})", a, random_.word("// %"), divisor);
       }
       case 9: return str("({} {} {})", a, random_.word(">> << ^ |"), random_.between(0, 3));

@@ -1,11 +1,34 @@
 // The bugs that random programs have found, each cut down to a few lines.
+#include <gmock/gmock.h>
+
 #include "tests/support/backends.h"
 #include "tests/support/tensors.h"
 
 namespace weft::testing {
 namespace {
 
-class Regressions : public OnEachBackend {};
+class Regressions : public OnEachBackend {
+ protected:
+  // Runs loops that may read A, which is [1, 2, 3], and write B, which is as long. The size n is 0.
+  static Tensor run_loops(const std::string& loops) {
+    std::string script = R"(
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def kernel(A: T.Buffer(("m",), "int32"), B: T.Buffer(("m",), "int32"), m: T.int64, n: T.int64):)" +
+                         loops + R"(
+
+    @R.function
+    def main(x: R.Tensor(("m",), "int32"), y: R.Tensor(("n",), "int32")):
+        m = T.int64()
+        n = T.int64()
+        return R.call_tir(Module.kernel, (x,), R.Tensor((m,), "int32"), tir_vars=[m, n])
+)";
+    return run(script, {three({1, 2, 3}), make_integers(DType::Int32, {0}, {})})[0];
+  }
+
+  static Tensor three(const std::vector<int64_t>& values) { return make_integers(DType::Int32, {3}, values); }
+};
 
 TEST_P(Regressions, KernelSeesTheTensorThatItUpdatesInPlace) {
   auto results = run(R"(
@@ -32,6 +55,53 @@ def main(x: R.Tensor((3,), "float16")):
 )",
                      {make_tensor(DType::Float16, {3}, {-2.5, 0.5, 7})});
   EXPECT_TRUE(agrees(results[0], make_tensor(DType::Float16, {3}, {0, 0, 3})));
+}
+
+TEST_P(Regressions, DivisionThatIsNeverReachedDoesNotFail) {
+  for (const char* loops : {R"(
+        for i in range(n):
+            B[i] = A[i + 5 // n])",
+                            R"(
+        for i in range(n):
+            for j in range(m // n):
+                B[i * (m // n) + j] = A[j])",
+                            R"(
+        for i in range(m):
+            if n > 0:
+                for j in range(m // n):
+                    B[i] = B[i] + A[j])",
+                            R"(
+        for i in range(n):
+            L = T.alloc_buffer((m // n,), "int32")
+            L[0] = A[i]
+            B[i] = L[0])"}) {
+    EXPECT_TRUE(agrees(run_loops(loops), three({0, 0, 0}))) << loops;
+  }
+}
+
+TEST_P(Regressions, DivisionByZeroInAnExtentNamesItsKernel) {
+  for (const char* loops : {R"(
+        for i in range(m):
+            for j in range(m // n):
+                B[i] = B[i] + A[j])",
+                            R"(
+        for i in range(m):
+            L = T.alloc_buffer((m // n + 1,), "int32")
+            L[0] = A[i]
+            B[i] = L[0])"}) {
+    EXPECT_THAT([&] { run_loops(loops); },
+                ::testing::ThrowsMessage<Error>(::testing::HasSubstr("kernel, called by main")))
+        << loops;
+  }
+}
+
+TEST_P(Regressions, LocalArrayMayHaveABoundedSizeFromData) {
+  EXPECT_TRUE(agrees(run_loops(R"(
+        for i in range(m):
+            L = T.alloc_buffer((A[i] % 5 + 1,), "int32")
+            L[0] = A[i]
+            B[i] = L[0])"),
+                     three({1, 2, 3})));
 }
 
 WEFT_ON_EACH_BACKEND(Regressions);
