@@ -48,7 +48,7 @@ TEST_F(Analysis, SimplifiesIndexArithmetic) {
 
 TEST_F(Analysis, LeavesFloatIdentitiesAlone) {
   Expr f = data_var("f", DType::Float32);
-  for (const Expr& expr : {f + 0, f * 0, f - f, eq(f, f), (f + 1) + 2})
+  for (const Expr& expr : {f + 0, f * 0, binary(Op::Sub, f, f), eq(f, f), (f + 1) + 2})
     EXPECT_EQ(simplify(expr)->size, expr->size) << size_text(expr);
 }
 

@@ -148,7 +148,7 @@ TEST_P(NumericRules, IntegersWrapAndShiftsSaturate) {
   for (DType dtype : all_dtypes()) {
     if (!is_integer(dtype)) continue;
     auto oversized = [=](Wide count) { return count < 0 || count >= bits_of(dtype); };
-    auto times = [](Wide a, Wide b) { return Wide{static_cast<uint64_t>(a) * static_cast<uint64_t>(b)}; };
+    auto times = [](Wide a, Wide b) { return static_cast<Wide>(static_cast<__uint128_t>(a) * b); };
     std::vector<Row> rows = {
         on_integers("R.add(a, b)", dtype, std::plus()),
         on_integers("R.subtract(a, b)", dtype, std::minus()),

@@ -152,8 +152,8 @@ TEST(Tensors, RefuseImpossibleShapes) {
 }
 
 TEST(ArenaLayout, AChainNeedsTwoSlots) {
-  std::vector<vm::LiveRange> chain;
-  for (uint32_t step = 0; step < 10; ++step) chain.push_back({4096, step, step + 1});
+  std::vector<vm::LiveRange> chain(10);
+  for (uint32_t step = 0; step < chain.size(); ++step) chain[step] = {4096, step, step + 1};
   EXPECT_EQ(vm::lay_out_arena(chain).total_bytes, 2 * 4096);
 }
 
