@@ -87,6 +87,12 @@ void Facts::narrow(const Expr& atom, Interval interval) {
 void Facts::enter_loop(const Axis& axis) {
   narrow(axis.var, {0, range(axis.extent).high - 1});
   if (!axis.extent->loads && !axis.extent.is(Op::Const)) assume_nonnegative(exact(axis.extent) - 1);
+  // A bound over all the loops would lose how the end of a partial tile depends on the loops outside it.
+  std::function<void(const Expr&)> stays_below = [&](const Expr& limit) {
+    if (!limit.is(Op::Min)) return assume(axis.var < limit);
+    for (const Expr& operand : limit->operands) stays_below(operand);
+  };
+  if (axis.extent.is(Op::Min) && !axis.extent->loads) stays_below(axis.extent);
   loops_.push_back(axis);
 }
 
