@@ -77,6 +77,7 @@ const std::map<std::string_view, GraphReader::Handler>& GraphReader::builtins() 
                "R.stop_lift_params R.builtin.stop_lift_params R.memory.ensure_zero_offset I.meta_var T.meta_var",
                ' '),
          &GraphReader::first_argument},
+        {{"T.index_map"}, &GraphReader::first_argument},
         {{"R.memory.view"}, &GraphReader::view},
         {{"R.require"}, &GraphReader::require},
         {{"R.read"}, &GraphReader::read_element},
@@ -145,12 +146,27 @@ Argument GraphReader::to_argument(const Value& value, Location location) {
   if (const auto* tensor = value.as<Buffer>()) return *tensor;
   if (const auto* array = value.as<Tensor>()) return add_constant(*array, location);
   if (value.as<Builtin>()) return std::string(dtype_name(to_dtype(value)));
-  if (const auto* scalar = value.as<Expr>())
-    return is_integer((*scalar)->dtype) ? in_register(resolved(*scalar), location) : resolved(*scalar);
+  if (const auto* scalar = value.as<Expr>()) {
+    bool keeps_dtype = scalar->is(Op::Const) || !is_integer((*scalar)->dtype);
+    return keeps_dtype ? resolved(*scalar) : in_register(resolved(*scalar), location);
+  }
+  if (value.as<Closure>() && value.as<Closure>()->lambda != nullptr) return to_index_map(value, location);
   std::vector<Argument> items;
   for (const Value& item : expect<Sequence>(value, "a tensor, a number, a string or a list").items)
     items.push_back(to_argument(item, location));
   return items;
+}
+
+Argument GraphReader::to_index_map(const Value& lambda, Location location) {
+  Exprs vars;
+  while (vars.size() + 1 < lambda.as<Closure>()->lambda->parts.size())
+    vars.push_back(size_var(str("i{}", vars.size())));
+  for (const Expr& var : vars) symbols_[var] = var;
+  std::vector<Argument> targets;
+  for (const Value& target : to_items(call(lambda, {"", location, {vars.begin(), vars.end()}})))
+    targets.emplace_back(resolved(to_index(target)));
+  for (const Expr& var : vars) symbols_.erase(var);
+  return std::vector<Argument>{std::vector<Argument>(vars.begin(), vars.end()), targets};
 }
 
 Value GraphReader::call_operator(const std::string& name, Arguments call) {

@@ -155,6 +155,8 @@ class GraphReader final : public Evaluator {
   Value value_of(const Value& local) override;
   Value call_operator(const std::string& name, Arguments call);
   ir::Argument to_argument(const Value& value, ir::Location location);
+  /// A list of new variables, and a list of what `lambda` returns for them.
+  ir::Argument to_index_map(const Value& lambda, ir::Location location);
   ir::Buffer add_constant(const Tensor& value, ir::Location location);
   Value constant(const Arguments& call);
   Value match_cast(const Arguments& call);

@@ -14,6 +14,11 @@ const OperatorTable& operators() {
     define_pooling({table, "Pooling and padding"});
     define_elementwise({table, "Element-wise"});
     define_layout({table, "Layout"});
+    define_layout_transform({table, "Layout"});
+    define_creation({table, "Creation"});
+    define_quantization({table, "Quantization"});
+    define_indexing({table, "Indexing"});
+    define_search({table, "Search"});
     define_linear_algebra({table, "Linear algebra"});
     define_reductions({table, "Reductions"});
     return table;

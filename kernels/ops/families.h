@@ -16,5 +16,10 @@ void define_elementwise(const Family& family);
 void define_layout(const Family& family);
 void define_linear_algebra(const Family& family);
 void define_reductions(const Family& family);
+void define_creation(const Family& family);
+void define_quantization(const Family& family);
+void define_layout_transform(const Family& family);
+void define_indexing(const Family& family);
+void define_search(const Family& family);
 
 }  // namespace weft::ops

@@ -48,6 +48,16 @@ Buffer reshaped(OpCall& op, const Buffer& x, const Exprs& shape) {
 
 Buffer flattened(OpCall& op, const Buffer& x) { return reshaped(op, x, {element_count(x)}); }
 
+Buffer broadcast_tensor(OpCall& op, const Buffer& x, const Exprs& shape) {
+  if (shape.size() < x->shape.size()) fail("cannot broadcast {} to rank {}", type_text(x), shape.size());
+  auto target = shape.end() - std::ssize(x->shape);
+  for (const Expr& extent : x->shape) {
+    if (!extent.is(1)) op.same_extent(extent, *target, "an extent other than 1 and the one it is broadcast to");
+    ++target;
+  }
+  return op.compute(shape, [&](const Exprs& at) { return broadcast_load(x, at); });
+}
+
 Expr slice_point(const Expr& index, const Expr& extent, bool backward, bool assume_inbound) {
   Expr from_start = simplify(select(index < 0, index + extent, index));
   if (assume_inbound) return from_start;
@@ -57,6 +67,10 @@ Expr slice_point(const Expr& index, const Expr& extent, bool backward, bool assu
   if (index.as_int().value_or(0) >= kBeyondAnyExtent) return extent + lowest;
   if (index.as_int().value_or(0) <= -kBeyondAnyExtent) return lowest;
   return simplify(minimum(maximum(from_start, lowest), extent + lowest));
+}
+
+Expr slice_length(const Expr& start, const Expr& stop, int64_t step) {
+  return floor_div((step > 0 ? stop - start : start - stop) - 1, std::abs(step)) + 1;
 }
 
 Expr clamped(const Expr& index, const Expr& extent) { return maximum(minimum(index, extent - 1), 0); }
@@ -82,9 +96,14 @@ Expr size_argument(const OpCall& op, std::string_view name) {
   return sizes[0];
 }
 
+Expr extent_argument(OpCall& op, std::string_view name) {
+  shape_argument(op, name);
+  return size_argument(op, name);
+}
+
 Buffer index_argument(const OpCall& op, std::string_view name) {
   Buffer tensor = op.tensor(name);
-  if (!is_integer(tensor->dtype)) fail("expected a tensor of integers for {}, found {}", name, type_text(tensor));
+  expect_integers(tensor, name);
   return tensor;
 }
 
@@ -103,6 +122,10 @@ DType common_dtype(const std::vector<Buffer>& tensors) {
     }
   }
   return tensors[0]->dtype;
+}
+
+void expect_integers(const Buffer& tensor, std::string_view name) {
+  if (!is_integer(tensor->dtype)) fail("expected a tensor of integers for {}, found {}", name, type_text(tensor));
 }
 
 void expect_rank(const Buffer& tensor, size_t rank, std::string_view name) {
@@ -145,6 +168,12 @@ Expr make_cell(Body& body, std::string name, const Expr& initial) {
 
 void add_loops(OpCall& op, Body body, const std::vector<Buffer>& outputs) {
   op.add({Nest{std::move(body), true}, {}, {}, std::vector<Buffer>(outputs.size()), outputs});
+}
+
+Buffer updated(OpCall& op, const Buffer& tensor, const Axes& axes, const std::function<Store(const Buffer&)>& update) {
+  Buffer copy = make_buffer(tensor->name, tensor->dtype, tensor->shape);
+  op.add({Nest{nest_loops(axes, {update(copy)})}, {}, {}, {tensor}, {copy}});
+  return copy;
 }
 
 }  // namespace weft::ops

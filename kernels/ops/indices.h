@@ -15,9 +15,12 @@ Exprs part_of(const Exprs& list, size_t begin, size_t end = SIZE_MAX);
 
 Buffer reshaped(OpCall& op, const Buffer& x, const Exprs& shape);
 Buffer flattened(OpCall& op, const Buffer& x);
+Buffer broadcast_tensor(OpCall& op, const Buffer& x, const Exprs& shape);
 
 /// Where a slice starts or stops on an axis of `extent`, as in Python.
 Expr slice_point(const Expr& index, const Expr& extent, bool backward, bool assume_inbound = false);
+/// At most 0 for an empty slice.
+Expr slice_length(const Expr& start, const Expr& stop, int64_t step);
 /// The nearest index on an axis of `extent`. An index that is right by construction needs no check after this.
 Expr clamped(const Expr& index, const Expr& extent);
 Expr is_within(const Expr& index, const Expr& extent);
@@ -28,6 +31,8 @@ Expr bit_width(const Expr& size);
 Exprs shape_argument(OpCall& op, std::string_view name);
 /// An argument that is one size, which may be symbolic.
 Expr size_argument(const OpCall& op, std::string_view name);
+/// The same, and not negative.
+Expr extent_argument(OpCall& op, std::string_view name);
 /// An argument that is a tensor of integers.
 Buffer index_argument(const OpCall& op, std::string_view name);
 /// The dtype of an argument that is a tensor or a typed number, or else the one given for a bare number of its kind.
@@ -36,6 +41,7 @@ DType dtype_of_argument(const OpCall& op, std::string_view name, DType integers,
 DType common_dtype(const std::vector<Buffer>& tensors);
 /// The type in which values of `dtype` are summed.
 constexpr DType accumulator_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
+void expect_integers(const Buffer& tensor, std::string_view name);
 void expect_rank(const Buffer& tensor, size_t rank, std::string_view name);
 /// Requires two shapes to be equal, and returns the simpler extents. `what` names both.
 Exprs same_shape(OpCall& op, Exprs a, const Exprs& b, std::string_view what);
@@ -51,5 +57,8 @@ Expr bind_value(ir::Body& body, std::string name, const Expr& value);
 Expr make_cell(ir::Body& body, std::string name, const Expr& initial);
 /// Adds loops that write each element of `outputs` before anything reads it.
 void add_loops(OpCall& op, ir::Body body, const std::vector<Buffer>& outputs);
+/// A copy of `tensor` after `update` has stored into it at each point of `axes`, in order.
+Buffer updated(OpCall& op, const Buffer& tensor, const ir::Axes& axes,
+               const std::function<ir::Store(const Buffer& copy)>& update);
 
 }  // namespace weft::ops

@@ -85,18 +85,6 @@ Results permute_dims(OpCall& op) {
   });
 }
 
-Results broadcast_to(OpCall& op) {
-  Buffer x = op.tensor("x");
-  Exprs shape = op.sizes("shape");
-  if (shape.size() < x->shape.size()) fail("cannot broadcast {} to rank {}", type_text(x), shape.size());
-  auto target = shape.end() - std::ssize(x->shape);
-  for (const Expr& extent : x->shape) {
-    if (!extent.is(1)) op.same_extent(extent, *target, "an extent other than 1 and the one it is broadcast to");
-    ++target;
-  }
-  return op.compute(shape, [&](const Exprs& at) { return broadcast_load(x, at); });
-}
-
 Results strided_slice(OpCall& op) {
   Buffer x = op.tensor("x");
   std::vector<size_t> axes = op.axes("axes", x->shape.size());
@@ -113,8 +101,7 @@ Results strided_slice(OpCall& op) {
     const Expr& extent = x->shape[axes[i]];
     begin[i] = slice_point(begin[i], extent, strides[i] < 0, op.flag("assume_inbound"));
     Expr stop = slice_point(end[i], extent, strides[i] < 0, op.flag("assume_inbound"));
-    Expr span = strides[i] > 0 ? stop - begin[i] : begin[i] - stop;
-    Expr length = floor_div(span - 1, std::abs(strides[i])) + 1;
+    Expr length = slice_length(begin[i], stop, strides[i]);
     if (op.flag("assume_inbound")) op.require(0 <= length, "the slice ends before it begins");
     shape[axes[i]] = op.flag("assume_inbound") ? length : maximum(length, 0);
   }
@@ -124,13 +111,8 @@ Results strided_slice(OpCall& op) {
   });
 }
 
-Results concat(OpCall& op) {
-  std::vector<Buffer> parts = op.tensors("tensors");
-  if (!op.has("axis")) {
-    for (Buffer& part : parts) part = flattened(op, part);
-  }
+Buffer concatenated(OpCall& op, const std::vector<Buffer>& parts, size_t along) {
   Exprs shape = parts[0]->shape;
-  size_t along = op.has("axis") ? op.axis("axis", shape.size()) : 0;
   Exprs starts = {0};
   for (const Buffer& part : parts) {
     if (part->dtype != parts[0]->dtype || part->shape.size() != shape.size()) {
@@ -156,6 +138,120 @@ Results concat(OpCall& op) {
   });
 }
 
+Results concat(OpCall& op) {
+  std::vector<Buffer> parts = op.tensors("tensors");
+  if (op.has("axis")) return concatenated(op, parts, op.axis("axis", parts[0]->shape.size()));
+  for (Buffer& part : parts) part = flattened(op, part);
+  return concatenated(op, parts, 0);
+}
+
+Results stack(OpCall& op) {
+  std::vector<Buffer> parts = op.tensors("tensors");
+  size_t rank = parts[0]->shape.size();
+  size_t along = op.has("axis") ? op.axis("axis", rank + 1) : 0;
+  for (Buffer& part : parts) {
+    expect_rank(part, rank, "each of tensors");
+    part = op.compute(inserted(part->shape, along, 1), [&](const Exprs& at) { return load(part, removed(at, along)); });
+  }
+  return concatenated(op, parts, along);
+}
+
+// Where each part starts, and then where the last one ends. Equal sections are rounded up, so the last may be shorter.
+Exprs split_points(OpCall& op, const Expr& extent) {
+  constexpr int64_t kMostSections = 1 << 16;
+  Exprs cuts = op.sizes("indices_or_sections");
+  if (!op.argument("indices_or_sections").as<std::vector<Argument>>()) {
+    int64_t sections = op.integer("indices_or_sections");
+    if (sections < 1 || sections > kMostSections) fail("expected 1 to {} sections, found {}", kMostSections, sections);
+    cuts.clear();
+    for (int64_t i = 1; i < sections; ++i) cuts.push_back(simplify(ceil_div(extent, sections) * i));
+    if (!cuts.empty())
+      op.require(cuts.back() <= extent, "cannot split an extent of {0} into {1} sections", extent, sections);
+  } else {
+    for (Expr& cut : cuts) cut = simplify(minimum(maximum(cut, 0), extent));
+  }
+  return joined(inserted(cuts, 0, 0), {extent});
+}
+
+Results split_tensor(OpCall& op) {
+  Buffer x = op.tensor("x");
+  size_t axis = op.axis("axis", x->shape.size());
+  Exprs points = split_points(op, x->shape[axis]);
+  // As in TVM, a single part is no tuple.
+  if (points.size() == 2) return x;
+  bool may_cross = op.argument("indices_or_sections").as<std::vector<Argument>>() != nullptr;
+  std::vector<Buffer> parts;
+  for (size_t i = 0; i + 1 < points.size(); ++i) {
+    Expr length = points[i + 1] - points[i];
+    parts.push_back(op.compute(replaced(x->shape, axis, may_cross ? maximum(length, 0) : length),
+                               [&](const Exprs& at) { return load(x, replaced(at, axis, points[i] + at[axis])); }));
+  }
+  return parts;
+}
+
+Results repeat(OpCall& op) {
+  Buffer x = op.has("axis") ? op.tensor("data") : flattened(op, op.tensor("data"));
+  size_t axis = op.has("axis") ? op.axis("axis", x->shape.size()) : 0;
+  Expr repeats = extent_argument(op, "repeats");
+  return op.compute(replaced(x->shape, axis, x->shape[axis] * repeats), [&](const Exprs& at) {
+    return load(x, replaced(at, axis, floor_div(at[axis], maximum(repeats, 1))));
+  });
+}
+
+Results tile(OpCall& op) {
+  Buffer x = op.tensor("data");
+  Exprs shape = shape_argument(op, "repeats");
+  if (shape.size() < x->shape.size()) shape.insert(shape.begin(), x->shape.size() - shape.size(), 1);
+  size_t added = shape.size() - x->shape.size();
+  for (size_t axis = 0; axis < x->shape.size(); ++axis) shape[added + axis] = shape[added + axis] * x->shape[axis];
+  return op.compute(shape, [&](const Exprs& at) {
+    Exprs indices;
+    for (const Expr& extent : x->shape) indices.push_back(floor_mod(at[added + indices.size()], extent));
+    return load(x, indices);
+  });
+}
+
+Results flip(OpCall& op) {
+  Buffer x = op.tensor("data");
+  return op.compute(x->shape, [&](Exprs at) {
+    for (size_t axis : op.axes("axis", at.size())) at[axis] = x->shape[axis] - 1 - at[axis];
+    return load(x, at);
+  });
+}
+
+Results reverse_sequence(OpCall& op) {
+  Buffer x = op.tensor("data");
+  Buffer lengths = index_argument(op, "seq_lengths");
+  size_t axis = op.axis("seq_axis", x->shape.size());
+  size_t batch = op.axis("batch_axis", x->shape.size());
+  if (axis == batch) fail("expected seq_axis and batch_axis to differ, found {} for both", axis);
+  same_shape(op, lengths->shape, {x->shape[batch]}, "seq_lengths and the batch");
+  return op.compute(x->shape, [&](const Exprs& at) {
+    Expr length = cast(DType::Int64, load(lengths, {at[batch]}));
+    Expr mirrored = clamped(minimum(length, x->shape[axis]) - 1 - at[axis], x->shape[axis]);
+    return load(x, replaced(at, axis, select(at[axis] < length, mirrored, at[axis])));
+  });
+}
+
+Results meshgrid(OpCall& op) {
+  std::vector<Buffer> vectors = op.tensors("tensors");
+  std::string indexing = op.has("indexing") ? op.text("indexing") : "ij";
+  if (indexing != "ij" && indexing != "xy") fail("expected \"ij\" or \"xy\" for indexing, found {}", quote(indexing));
+  auto axis_of = [&](size_t vector) {
+    return indexing == "xy" && vectors.size() > 1 && vector < 2 ? 1 - vector : vector;
+  };
+  Exprs shape(vectors.size());
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    if (vectors[i]->shape.empty()) vectors[i] = flattened(op, vectors[i]);
+    expect_rank(vectors[i], 1, "each of tensors");
+    shape[axis_of(i)] = vectors[i]->shape[0];
+  }
+  std::vector<Buffer> grids;
+  for (size_t i = 0; i < vectors.size(); ++i)
+    grids.push_back(op.compute(shape, [&](const Exprs& at) { return load(vectors[i], {at[axis_of(i)]}); }));
+  return grids;
+}
+
 }  // namespace
 
 void define_layout(const Family& family) {
@@ -164,9 +260,17 @@ void define_layout(const Family& family) {
   family.add("expand_dims", "x, axis", expand_dims);
   family.add("squeeze", "x, axis=None", squeeze);
   family.add("permute_dims", "x, axes=None", permute_dims);
-  family.add("broadcast_to", "x, shape", broadcast_to);
+  family.add("broadcast_to", "x, shape",
+             [](OpCall& op) { return broadcast_tensor(op, op.tensor("x"), shape_argument(op, "shape")); });
   family.add("strided_slice", "x, axes, begin, end, strides=None, assume_inbound=False", strided_slice);
   family.add("concat", "tensors, axis=0", concat);
+  family.add("stack", "tensors, axis=0", stack);
+  family.add("split", "x, indices_or_sections, axis=0", split_tensor);
+  family.add("repeat", "data, repeats, axis=None", repeat);
+  family.add("tile", "data, repeats", tile);
+  family.add("flip", "data, axis", flip);
+  family.add("reverse_sequence", "data, seq_lengths, seq_axis=1, batch_axis=0", reverse_sequence);
+  family.add("meshgrid", "tensors, indexing='ij'", meshgrid);
 }
 
 }  // namespace weft::ops

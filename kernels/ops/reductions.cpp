@@ -76,7 +76,7 @@ class Reduction {
       return select(is_nan(nth(at, last)), last, ranked(at, floor_div(count() - 1, 2)));
     });
     Buffer values = result([&](const Exprs& at) { return nth(at, clamped(load(positions, at), count())); });
-    return op_.has("axis") && axes_.size() == 1 ? Results({values, positions}) : Results(values);
+    return op_.has("axis") && axes_.size() <= 1 ? Results({values, positions}) : Results(values);
   }
 
  private:
