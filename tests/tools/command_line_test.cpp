@@ -147,6 +147,7 @@ TEST_F(CommandLine, WithoutAGpuCudaSaysWhy) {
 }
 
 TEST_F(CommandLine, RunsOnARealGpu) {
+  ASSERT_TRUE(real_gpu_problem().empty() || std::getenv("WEFT_REQUIRE_GPU") == nullptr) << real_gpu_problem();
   if (!real_gpu_problem().empty()) GTEST_SKIP() << "no GPU: " << real_gpu_problem();
   output_of("vmcompile four.py -o four.weft");
   for (const char* graph : {"four.py --check", "four.weft"})
