@@ -9,8 +9,6 @@
 namespace weft::testing {
 namespace {
 
-using Texts = std::vector<std::string>;
-
 std::string converted(DType dtype, const std::string& value) {
   return str("T.Cast(\"{}\", {})", dtype_name(dtype), value);
 }
@@ -543,8 +541,8 @@ class KernelWriter : ExpressionWriter {
     std::vector<Term> made = {{fresh("B"), any_dtype(), 0, shape}};
     if (made[0].dtype != DType::Bool && random_.one_in(6)) made.push_back({fresh("B"), DType::Int32, 0, shape});
     // T.init never runs if there is no turn.
-    bool has_turns = std::ranges::all_of(folded, [](const Extent& extent) { return extent.least() > 0; });
-    (is_output_ || has_turns) && random_.one_in(2) ? reduce_in_block(made, folded) : reduce_in_loops(made, folded);
+    (is_output_ || has_elements(folded)) && random_.one_in(2) ? reduce_in_block(made, folded)
+                                                              : reduce_in_loops(made, folded);
     for (const Term& buffer : made) scope_.buffers.push_back(buffer);
   }
 

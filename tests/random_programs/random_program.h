@@ -4,6 +4,7 @@
 // with an add, reordering a sum or widening a half then changes nothing, and results can be compared exactly.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <random>
@@ -12,6 +13,8 @@
 #include "vm/base/text.h"
 
 namespace weft::testing {
+
+using Texts = std::vector<std::string>;
 
 /// A program runs twice, with different values for its symbolic sizes.
 constexpr int kRuns = 2;
@@ -73,6 +76,10 @@ inline int64_t most_points(const Extents& shape) {
   return count;
 }
 
+inline bool has_elements(const Extents& shape) {
+  return std::ranges::all_of(shape, [](const Extent& extent) { return extent.least() > 0; });
+}
+
 /// A tensor of the graph, a buffer of a kernel or a scalar expression.
 struct Term {
   std::string text;
@@ -87,9 +94,7 @@ inline double exact_limit(DType dtype) {
   return !is_float(dtype) ? HUGE_VAL : dtype == DType::BFloat16 ? 256 : dtype == DType::Float16 ? 2048 : 1 << 24;
 }
 
-inline std::string python_tuple(const std::vector<std::string>& items) {
-  return "(" + join(items) + (items.size() == 1 ? ",)" : ")");
-}
+inline std::string python_tuple(const Texts& items) { return "(" + join(items) + (items.size() == 1 ? ",)" : ")"); }
 
 struct RandomKernel {
   std::string definition;
