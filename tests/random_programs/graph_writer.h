@@ -43,6 +43,8 @@ class GraphWriter {
   Term as(DType dtype, Term x);
   Term kernel_call(Term x);
   Term branch(Term x);
+  // A local function that calls itself a few times.
+  Term loop(Term x);
   void step();
 
   // In random_operators.cpp. An operator that does not suit `x` returns it as it is.

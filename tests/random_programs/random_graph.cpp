@@ -210,9 +210,37 @@ Term GraphWriter::branch(Term x) {
   return result;
 }
 
+Term GraphWriter::loop(Term x) {
+  if (depth_ > 2 || shape_text(x.shape).find(".shape") != std::string::npos) return x;
+  x = within(x, 61);
+  std::string name = str("loop{}", names_++);
+  Term state{str("v{}", names_++), x.dtype, 61, x.shape};
+  line("@R.function");
+  line(str("def {0}(turns: R.Tensor((), \"int32\"), {1}: {2}) -> {2}:", name, state.text, tensor_type(x)));
+  ++depth_;
+  line(str("if turns > {}:", scalar(DType::Int32, 0)));
+  ++depth_;
+  size_t known = values_.size();
+  values_.push_back(state);
+  while (random_.one_in(2)) step();
+  Term next = within(binary(state), state.bound);
+  line(str("last = {}(turns - {}, {})", name, scalar(DType::Int32, 1), next.text));
+  values_.resize(known);
+  --depth_;
+  line("else:");
+  line("    last = " + state.text);
+  line("return last");
+  --depth_;
+  std::string turns = str("{} % {}", parameter(DType::Int32, {}).text, scalar(DType::Int32, 4));
+  return named({str("{}({}, {})", name, turns, x.text), x.dtype, state.bound, x.shape});
+}
+
 void GraphWriter::step() {
   Term x = any_value();
-  values_.push_back(random_.one_in(20) ? branch(x) : random_.one_in(4) ? kernel_call(x) : random_operator(x));
+  values_.push_back(random_.one_in(25)   ? branch(x)
+                    : random_.one_in(40) ? loop(x)
+                    : random_.one_in(4)  ? kernel_call(x)
+                                         : random_operator(x));
 }
 
 RandomProgram random_program(uint64_t seed) { return GraphWriter(seed).write(); }

@@ -33,7 +33,7 @@ void expect_no_worse_failure(const Runner& runner, const std::vector<Tensor>& in
   try {
     runner(inputs);
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find(", called by main on line") == std::string_view::npos) throw;
+    if (std::string_view(error.what()).find(", called by ") == std::string_view::npos) throw;
   }
 }
 
@@ -61,15 +61,17 @@ void compare(const RandomProgram& random, const Program& program, const Runner& 
   }
 }
 
-// Passes copies that start `shift` elements into their memory, and checks that the call leaves them alone.
-std::vector<Tensor> call_on_copies(const Function& function, const std::vector<Tensor>& inputs, int64_t shift) {
+// Passes copies on `device`, and checks that the call leaves them alone. Those on the host start `shift` elements into
+// their memory.
+std::vector<Tensor> call_on_copies(const Function& function, const std::vector<Tensor>& inputs, int64_t shift,
+                                   Device device) {
   std::vector<Tensor> storage;
   std::vector<Tensor> copies;
   for (const Tensor& input : inputs) {
     storage.push_back(Tensor::empty(input.dtype(), std::array{input.size() + shift}));
     char* start = static_cast<char*>(storage.back().data()) + shift * bytes_of(input.dtype());
     std::copy_n(static_cast<const char*>(input.data()), input.size_bytes(), start);
-    copies.push_back(Tensor::borrow(start, input.dtype(), input.shape()));
+    copies.push_back(Tensor::borrow(start, input.dtype(), input.shape()).to(device));
   }
   std::vector<Tensor> results = function(copies);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -123,8 +125,9 @@ void check_compiled(uint64_t chunk, Backend backend) {
       options.disabled_passes = {Random(seed).word("raise simplify share prune fold inline views fuse")};
     Compiled compiled = compile(random.script, backend, options, seed % kSeedsPerNvrtcRun == 0);
     VM vm(compiled.executable, compiled.options);
+    Device device = backend != Backend::Cpu && seed % 3 == 0 ? Device::cuda(compiled.options.gpu_index) : Device::cpu();
     compare(random, *compiled.program, [&](const std::vector<Tensor>& inputs) {
-      return call_on_copies(vm.function(), inputs, static_cast<int64_t>(seed % 2));
+      return call_on_copies(vm.function(), inputs, static_cast<int64_t>(seed % 2), device);
     });
   });
 }
