@@ -173,7 +173,13 @@ Value GraphReader::call_operator(const std::string& name, Arguments call) {
   if (std::optional<Value> scalar = on_scalars(name, call)) return *scalar;
   call.positional = with_assumed_types(std::move(call.positional), call.location);
   const ops::OperatorDefinition& definition = ops::operators().at(name);
-  Syntax signature = parse_expression("f(" + definition.signature + ")", call.location);
+  auto parse = [&](const std::string& parameters) { return parse_expression("f(" + parameters + ")", call.location); };
+  Syntax signature = parse(definition.signature);
+  for (size_t i = 1; i <= call.positional.size() && i < signature.parts.size(); ++i) {
+    bool clashes =
+        std::ranges::count(call.keywords, signature.parts[i].text, &std::pair<std::string, Value>::first) > 0;
+    if (clashes && !definition.printed_signature.empty()) signature = parse(definition.printed_signature);
+  }
   std::vector<std::string> names;
   Operator op;
   for (const Syntax& parameter : std::span(signature.parts).subspan(1)) {

@@ -5,6 +5,7 @@
 
 #include "kernels/ops/families.h"
 #include "kernels/ops/nn_support.h"
+#include "kernels/ops/rows.h"
 #include "kernels/ops/scalar_functions.h"
 
 namespace weft::ops {

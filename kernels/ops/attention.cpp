@@ -56,7 +56,7 @@ Buffer attend(OpCall& op, const Buffer& query, const Buffer& key, const Buffer& 
   Expr sharers = provably_equal(heads, key_heads) ? 1 : simplify(floor_div(heads, maximum(key_heads, 1)));
   op.require(eq(sharers * key_heads, heads), "cannot share {0} heads of key among {1} of query", key_heads, heads);
 
-  DType dtype = working_type(query->dtype);
+  DType dtype = accumulator_type(query->dtype);
   auto load_shared = [&](const Buffer& tensor, Exprs at) {
     at[kHead] = floor_div(at[kHead], maximum(sharers, 1));
     return cast(dtype, load(tensor, at));
@@ -85,7 +85,7 @@ Results attention(OpCall& op) {
   if (bias) {
     Exprs scores = {query->shape[kBatch], query->shape[kHead], queries, keys};
     if (bias->shape.size() > scores.size()) fail("expected a bias of rank 4 at most, found {}", type_text(bias));
-    Exprs expected(scores.end() - std::ssize(bias->shape), scores.end());
+    Exprs expected = part_of(scores, scores.size() - bias->shape.size());
     for (size_t axis = 0; axis < expected.size(); ++axis) {
       if (bias->shape[axis].is(1)) expected[axis] = 1;
     }
@@ -98,9 +98,8 @@ Results attention(OpCall& op) {
 }
 
 Buffer sequence_starts(const OpCall& op, std::string_view name) {
-  Buffer starts = op.tensor(name);
-  if (starts->shape.size() != 1 || !is_integer(starts->dtype))
-    fail("expected a vector of integers for {}, found {}", name, type_text(starts));
+  Buffer starts = index_argument(op, name);
+  expect_rank(starts, 1, name);
   return starts;
 }
 
@@ -126,7 +125,7 @@ Results attention_var_len(OpCall& op) {
     auto length = [&](const Buffer& starts) { return start(starts, sequence + 1) - start(starts, sequence); };
     Expr key = at[3] - start(key_starts, sequence);
     Expr visible = is_visible(op, at[2] - start(query_starts, sequence), length(query_starts), key, length(key_starts));
-    return masked((0 <= key) & (key < length(key_starts)) & visible, product);
+    return masked(is_within(key, length(key_starts)) & visible, product);
   });
 }
 

@@ -37,7 +37,7 @@ class Convolution {
 
   Buffer forward() {
     const Expr& inputs = weight_extents_[1];
-    op_.same_extent(data_extents_[1], inputs * groups_, "the channels of data and those that weight takes");
+    require_channels(inputs * groups_);
     Exprs extents = {data_extents_[0], weight_extents_[0]};
     for (size_t axis = 0; axis < windows_.size(); ++axis)
       extents.push_back(windows_[axis].positions(op_, data_extents_[kFirstSpatial + axis]));
@@ -52,7 +52,7 @@ class Convolution {
   }
 
   Buffer transposed() {
-    op_.same_extent(data_extents_[1], weight_extents_[0], "the channels of data and those that weight takes");
+    require_channels(weight_extents_[0]);
     const Expr& outputs = weight_extents_[1];
     std::vector<int64_t> extra = spatial_integers(op_, "output_padding", windows_.size(), 0);
     Exprs extents = {data_extents_[0], outputs * groups_};
@@ -95,6 +95,11 @@ class Convolution {
  private:
   using Product = std::function<Expr(const Exprs& at, const Expr& input, const Exprs& taps)>;
 
+  void require_channels(const Expr& taken) {
+    op_.require(eq(data_extents_[1], taken), "the weight takes {0} channels, but the data has {1}", taken,
+                data_extents_[1]);
+  }
+
   Expr per_group(const Expr& channels) const { return simplify(floor_div(channels, groups_)); }
 
   Expr group_of(const Expr& channel, const Expr& members) const {
@@ -102,22 +107,19 @@ class Convolution {
   }
 
   Expr data_at(const Exprs& leading, const Exprs& spatial) const {
-    return cast(working_type(dtype_), data_layout_.load(data_, with_spatial(leading, spatial)));
+    return cast(accumulator_type(dtype_), data_layout_.load(data_, with_spatial(leading, spatial)));
   }
 
   Expr weight_at(const Exprs& leading, const Exprs& spatial) const {
-    return cast(working_type(dtype_), weight_layout_.load(weight_, with_spatial(leading, spatial)));
+    return cast(accumulator_type(dtype_), weight_layout_.load(weight_, with_spatial(leading, spatial)));
   }
 
   // Sums over input channels and taps, in the order that the data is stored in.
-  Buffer sum(const Exprs& extents, const Expr& inputs, Exprs over, const Product& product) {
-    ptrdiff_t channel_place = data_layout_.stores_last(1) ? std::ssize(over) : 0;
-    over.insert(over.begin() + channel_place, inputs);
-    Buffer total = result_layout_.reduce(op_, Op::Add, extents, over, [&](const Exprs& at, Exprs taps) {
-      Expr input = taps[channel_place];
-      taps.erase(taps.begin() + channel_place);
-      return product(at, input, taps);
-    });
+  Buffer sum(const Exprs& extents, const Expr& inputs, const Exprs& taps, const Product& product) {
+    size_t channel = data_layout_.stores_last(1) ? taps.size() : 0;
+    Buffer total = result_layout_.reduce(
+        op_, Op::Add, extents, inserted(taps, channel, inputs),
+        [&](const Exprs& at, const Exprs& over) { return product(at, over[channel], removed(over, channel)); });
     return op_.convert(total, dtype_);
   }
 

@@ -24,9 +24,6 @@ using Taps = std::vector<Tap>;
 using Boundary = std::function<Expr(const Expr& coordinate)>;
 
 Expr to_index(const Expr& whole) { return cast(DType::Int64, whole); }
-Expr clamped(const Expr& value, const Expr& extent) {
-  return minimum(maximum(value, 0), cast(value->dtype, extent - 1));
-}
 
 Taps linear_taps(const Expr& coordinate, const Boundary& boundary) {
   Expr below = math("floor", {coordinate});
@@ -61,9 +58,7 @@ class Image {
       return if_then_else(is_inside(spatial_part(pixel), spatial), layout.load(data, pixel), 0);
     Expr total;
     for (const Tap& tap : taps[pixel.size() - kFirstSpatial]) {
-      Exprs further = pixel;
-      further.push_back(tap.index);
-      Expr part = sample(taps, further);
+      Expr part = sample(taps, joined(pixel, {tap.index}));
       if (tap.weight) part = cast(tap.weight->dtype, part) * tap.weight;
       total = total ? total + part : part;
     }
@@ -93,7 +88,6 @@ class Resize {
 
   Buffer run() {
     for (size_t axis = 0; axis < sizes_.size(); ++axis) {
-      op_.require(0 <= sizes_[axis], "expected a size that is not negative, found {0}", sizes_[axis]);
       op_.require((1 <= image_.spatial[axis]) | eq(sizes_[axis], 0), "cannot resize an extent of 0 to {0}",
                   sizes_[axis]);
     }
@@ -174,7 +168,7 @@ class Resize {
     if (!op_.flag("cubic_exclude")) return cubic_taps(source, at_edge, alpha);
     Taps taps = cubic_taps(source, to_index, alpha);
     Expr kept = number(0);
-    for (const Tap& tap : taps) kept = kept + select(is_inside({tap.index}, {extent}), tap.weight, 0);
+    for (const Tap& tap : taps) kept = kept + select(is_within(tap.index, extent), tap.weight, 0);
     for (Tap& tap : taps) tap.weight = tap.weight / kept;
     return taps;
   }
@@ -224,7 +218,8 @@ Results grid_sample(OpCall& op) {
   auto confined = [&](size_t axis, const Expr& coordinate) {
     const Expr& extent = image.spatial[axis];
     if (padding == "zeros") return coordinate;
-    return clamped(padding == "border" ? coordinate : GridScale(op, extent, dtype).reflected(coordinate), extent);
+    return clamped(padding == "border" ? coordinate : GridScale(op, extent, dtype).reflected(coordinate),
+                   cast(dtype, extent));
   };
   // Every channel and every tap reads these.
   std::vector<Buffer> coordinates;
@@ -255,8 +250,7 @@ Results affine_grid(OpCall& op) {
   Exprs sizes = spatial_sizes(op, "size", op.sizes("size").size() > 2 ? 3 : 2);
   int64_t rank = std::ssize(sizes);
   shaped_tensor(op, "data", {matrices->shape[0], rank, rank + 1});
-  for (const Expr& size : sizes) op.require(0 <= size, "expected a size that is not negative, found {0}", size);
-  DType dtype = working_type(matrices->dtype);
+  DType dtype = accumulator_type(matrices->dtype);
   return op.compute(with_spatial(matrices->shape, sizes), [&](const Exprs& at) {
     Expr value = load_wide(matrices, {at[0], at[1], rank});
     for (int64_t axis = 0; axis < rank; ++axis) {

@@ -16,7 +16,7 @@ Results cross_entropy_with_logits(OpCall& op) {
   Buffer predictions = float_tensor(op, "predictions");
   const Exprs& shape = predictions->shape;
   Buffer labels = shaped_tensor(op, "labels", shape);
-  DType dtype = working_type(predictions->dtype);
+  DType dtype = accumulator_type(predictions->dtype);
   Expr total =
       sum_all(op, shape, [&](const Exprs& at) { return load_wide(predictions, at) * cast(dtype, load(labels, at)); });
   Expr batch = cast(dtype, shape.size() > 1 ? shape[0] : 1);
@@ -26,13 +26,12 @@ Results cross_entropy_with_logits(OpCall& op) {
 Results nll_loss(OpCall& op) {
   Buffer predictions = float_tensor(op, "predictions");
   if (predictions->shape.empty()) fail("expected predictions with an axis of classes, found rank 0");
-  ptrdiff_t class_axis = predictions->shape.size() > 1 ? 1 : 0;
-  Exprs shape = predictions->shape;
-  shape.erase(shape.begin() + class_axis);
-  Buffer targets = shaped_tensor(op, "targets", shape);
-  if (!is_integer(targets->dtype)) fail("expected integers for targets, found {}", dtype_name(targets->dtype));
+  size_t class_axis = predictions->shape.size() > 1 ? 1 : 0;
+  Exprs shape = removed(predictions->shape, class_axis);
+  Buffer targets = index_argument(op, "targets");
+  shaped_tensor(op, "targets", shape);
   Buffer weights = op.has("weights") ? shaped_tensor(op, "weights", {predictions->shape[class_axis]}) : nullptr;
-  DType dtype = working_type(predictions->dtype);
+  DType dtype = accumulator_type(predictions->dtype);
 
   auto target = [&](const Exprs& at) { return cast(DType::Int64, load(targets, at)); };
   auto weighted = [&](const Exprs& at, const Expr& value) {
@@ -40,9 +39,7 @@ Results nll_loss(OpCall& op) {
                         weights ? value * cast(dtype, load(weights, {target(at)})) : value, 0);
   };
   auto loss = [&](const Exprs& at) {
-    Exprs chosen = at;
-    chosen.insert(chosen.begin() + class_axis, target(at));
-    return weighted(at, -load_wide(predictions, chosen));
+    return weighted(at, -load_wide(predictions, inserted(at, class_axis, target(at))));
   };
 
   std::string reduction = one_of(op, "reduction", {"mean", "sum", "none"});

@@ -12,12 +12,13 @@ Buffer float_tensor(const OpCall& op, std::string_view name) {
   return tensor;
 }
 
-Expr load_wide(const Buffer& tensor, const Exprs& at) { return cast(working_type(tensor->dtype), load(tensor, at)); }
+Expr load_wide(const Buffer& tensor, const Exprs& at) {
+  return cast(accumulator_type(tensor->dtype), load(tensor, at));
+}
 
 Buffer shaped_tensor(OpCall& op, std::string_view name, const Exprs& shape) {
   Buffer tensor = op.tensor(name);
-  if (tensor->shape.size() != shape.size())
-    fail("expected a tensor of rank {} for {}, found {}", shape.size(), name, type_text(tensor));
+  expect_rank(tensor, shape.size(), name);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     op.require(eq(tensor->shape[axis], shape[axis]),
                str("expected an extent of {{0}} on axis {} of {}, found {{1}}", axis, name), shape[axis],
@@ -37,25 +38,6 @@ Exprs pick(const Exprs& items, const std::vector<size_t>& positions) {
   Exprs picked;
   for (size_t position : positions) picked.push_back(items[position]);
   return picked;
-}
-
-Rows::Rows(Exprs shape, std::vector<size_t> along) : shape_(std::move(shape)) {
-  for (size_t axis = 0; axis < shape_.size(); ++axis) (has(along, axis) ? along_ : across_).push_back(axis);
-}
-
-Buffer Rows::reduce(OpCall& op, Op combiner, const Formula& element) const {
-  return op.reduce(combiner, row_of(shape_), pick(shape_, along_), [&](const Exprs& row, const Exprs& over) {
-    Exprs at(shape_.size());
-    for (size_t i = 0; i < row.size(); ++i) at[across_[i]] = row[i];
-    for (size_t i = 0; i < over.size(); ++i) at[along_[i]] = over[i];
-    return element(at);
-  });
-}
-
-Buffer Rows::mean(OpCall& op, const Formula& element) const {
-  Buffer sum = reduce(op, Op::Add, element);
-  Expr count = cast(sum->dtype, product(pick(shape_, along_)));
-  return op.compute(sum->shape, [&](const Exprs& row) { return load(sum, row) / count; });
 }
 
 }  // namespace weft::ops

@@ -4,6 +4,7 @@
 #include "ir/simplify.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/nn_support.h"
+#include "kernels/ops/rows.h"
 #include "kernels/ops/scalar_functions.h"
 
 namespace weft::ops {
@@ -18,14 +19,9 @@ struct Moments {
   Buffer variance;
 };
 
-// Two passes: the mean of squares less the square of the mean cancels badly.
 Moments moments_of(OpCall& op, const Buffer& x, const Rows& rows) {
-  Buffer mean = rows.mean(op, [&](const Exprs& at) { return load_wide(x, at); });
-  Buffer variance = rows.mean(op, [&](const Exprs& at) {
-    Expr deviation = load_wide(x, at) - load(mean, rows.row_of(at));
-    return deviation * deviation;
-  });
-  return {mean, variance};
+  Buffer mean = rows.mean(op, [&](const Exprs& at) { return load(x, at); });
+  return {mean, rows.variance(op, x, mean)};
 }
 
 Buffer inverse_deviation(OpCall& op, const Buffer& variance) {
@@ -49,7 +45,7 @@ Formula standardized(OpCall& op, const Buffer& x, const std::vector<size_t>& axe
 // The element, for a point of `x`, of a parameter that spans `axes`.
 Formula parameter(OpCall& op, std::string_view name, const Buffer& x, const std::vector<size_t>& axes) {
   Buffer values = shaped_tensor(op, name, pick(x->shape, axes));
-  return [=](const Exprs& at) { return cast(working_type(x->dtype), load(values, pick(at, axes))); };
+  return [=](const Exprs& at) { return cast(accumulator_type(x->dtype), load(values, pick(at, axes))); };
 }
 
 Buffer scale_and_shift(OpCall& op, const Buffer& x, const Formula& standard, const std::vector<size_t>& axes,
@@ -78,7 +74,7 @@ Results batch_norm(OpCall& op) {
     if (axis != channels) others.push_back(axis);
   }
   Rows rows(x->shape, others);
-  DType dtype = working_type(x->dtype);
+  DType dtype = accumulator_type(x->dtype);
   Moments moving = {shaped_tensor(op, "moving_mean", {x->shape[channels]}),
                     shaped_tensor(op, "moving_var", {x->shape[channels]})};
   Moments used = op.flag("training") ? moments_of(op, x, rows)
@@ -117,15 +113,11 @@ Results group_norm(OpCall& op) {
   Expr members = simplify(floor_div(x->shape[channels], groups));
 
   // The channel axis becomes two: the group, and the member of it.
-  auto split_channels = [&](Exprs items, const Expr& group, const Expr& member) {
-    items[channels] = member;
-    items.insert(items.begin() + static_cast<ptrdiff_t>(channels), group);
-    return items;
+  auto split_channels = [&](const Exprs& items, const Expr& group, const Expr& member) {
+    return inserted(replaced(items, channels, member), channels, group);
   };
-  Buffer grouped = op.compute(split_channels(x->shape, groups, members), [&](Exprs at) {
-    at[channels + 1] = at[channels] * members + at[channels + 1];
-    at.erase(at.begin() + static_cast<ptrdiff_t>(channels));
-    return load(x, at);
+  Buffer grouped = op.compute(split_channels(x->shape, groups, members), [&](const Exprs& at) {
+    return load(x, replaced(removed(at, channels), channels, at[channels] * members + at[channels + 1]));
   });
   std::vector<size_t> axes = {channels + 1};
   for (size_t axis : op.axes("axes", x->shape.size())) {

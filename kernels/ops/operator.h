@@ -104,6 +104,8 @@ struct OperatorDefinition {
   /// As in Python: "x, axis=None, keepdims=False".
   std::string signature;
   std::function<Results(OpCall&)> define;
+  /// The same parameters in the order that older releases print them, if calls in that order do not fit `signature`.
+  std::string printed_signature;
 };
 
 /// By name, without the leading "R.".

@@ -5,6 +5,7 @@
 #include "ir/simplify.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/nn_support.h"
+#include "kernels/ops/rows.h"
 #include "kernels/ops/spatial.h"
 
 namespace weft::ops {
@@ -88,13 +89,11 @@ class Pooling {
 
   // `length` says how many elements were summed along a spatial axis, at a position on it.
   Buffer divide(const Buffer& total, const std::function<Expr(size_t axis, const Expr& position)>& length) {
-    // A count may not fit in a narrow integer.
-    DType dtype = is_float(total->dtype) || bytes_of(total->dtype) == 8 ? total->dtype : DType::Int64;
     return op_.compute(total->shape, [&](const Exprs& stored) {
       Exprs position = spatial_part(result_layout_.point(stored));
       Expr count = 1;
       for (size_t axis = 0; axis < position.size(); ++axis) count = count * length(axis, position[axis]);
-      return cast(data_->dtype, cast(dtype, load(total, stored)) / cast(dtype, count));
+      return cast(data_->dtype, ops::average(load(total, stored), count));
     });
   }
 
@@ -108,7 +107,7 @@ class Pooling {
 
 // Where an index that may lie in the padding reads from.
 Expr padded_source(const std::string& mode, const Expr& index, const Expr& extent) {
-  if (mode == "replicate") return minimum(maximum(index, 0), extent - 1);
+  if (mode == "replicate") return clamped(index, extent);
   if (mode == "circular") return floor_mod(index, maximum(extent, 1));
   if (mode == "reflect") return minimum(maximum(index, -index), 2 * (extent - 1) - index);
   return index;
@@ -169,12 +168,7 @@ Results pixel_shuffle(OpCall& op) {
 Results batch_flatten(OpCall& op) {
   Buffer x = op.tensor("data");
   if (x->shape.size() < 2) fail("expected a tensor of rank 2 or more, found {}", type_text(x));
-  Exprs rest(x->shape.begin() + 1, x->shape.end());
-  return op.compute({x->shape[0], product(rest)}, [&](const Exprs& at) {
-    Exprs indices = {at[0]};
-    append(indices, unflatten_index(at[1], rest));
-    return load(x, indices);
-  });
+  return reshaped(op, x, {x->shape[0], product(part_of(x->shape, 1))});
 }
 
 }  // namespace
@@ -194,6 +188,7 @@ void define_pooling(const Family& family) {
                [=](OpCall& op) { return Pooling(op, rank).adaptive_average(); });
   }
   family.add("nn.pad", "data, pad_width, pad_mode='constant', pad_value=0.0", pad);
+  family.table["nn.pad"].printed_signature = "data, pad_value, pad_width, pad_mode='constant'";
   family.add("nn.pixel_shuffle", "data, upscale_factor", pixel_shuffle);
   family.add("nn.batch_flatten", "data", batch_flatten);
 }

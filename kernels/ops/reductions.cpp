@@ -5,6 +5,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/ops/indices.h"
 #include "kernels/ops/merge_sort.h"
+#include "kernels/ops/rows.h"
 #include "kernels/ops/scalar_functions.h"
 #include "kernels/ops/scan.h"
 
@@ -17,16 +18,8 @@ namespace {
 // A tensor seen as the points of a result, each with the elements that are combined into it.
 class Reduction {
  public:
-  Reduction(OpCall& op, Buffer x, std::vector<size_t> axes, const std::function<bool(size_t)>& keeps_axis)
-      : op_(op), x_(std::move(x)), axes_(std::move(axes)) {
-    for (size_t axis = 0; axis < x_->shape.size(); ++axis) {
-      bool reduced = has(axes_, axis);
-      sources_.push_back(reduced ? extents_.size() : shape_.size());
-      if (reduced) extents_.push_back(x_->shape[axis]);
-      if (!reduced || keeps_axis(axis)) shape_.push_back(reduced ? 1 : x_->shape[axis]);
-    }
-    if (extents_.empty()) extents_ = {1};
-  }
+  Reduction(OpCall& op, Buffer x, const std::vector<size_t>& axes, const std::function<bool(size_t)>& keeps_axis)
+      : op_(op), x_(std::move(x)), along_one_axis_(axes.size() <= 1), rows_(x_->shape, axes, keeps_axis) {}
 
   /// From the arguments x, axis and keepdims.
   explicit Reduction(OpCall& op)
@@ -35,84 +28,64 @@ class Reduction {
 
   Buffer combine(Op combiner) const { return op_.convert(totals(combiner), x_->dtype); }
 
-  Buffer mean() const {
-    Buffer sums = totals(Op::Add);
-    return result([&](const Exprs& at) { return average(load(sums, at)); });
-  }
+  Buffer mean() const { return op_.convert(means(), x_->dtype); }
 
-  // In two passes, since the mean of squares less the square of the mean cancels.
   Buffer variance(bool root) const {
-    Buffer sums = totals(Op::Add);
-    Buffer means = op_.compute(shape_, [&](const Exprs& at) { return average(load(sums, at)); });
-    Buffer squares = op_.reduce(Op::Add, shape_, extents_, [&](const Exprs& at, const Exprs& over) {
-      Expr deviation = cast(means->dtype, element(at, over)) - load(means, at);
-      return deviation * deviation;
-    });
-    return result([&](const Exprs& at) {
-      Expr value = average(load(squares, at));
-      return root ? math("sqrt", {value}) : value;
-    });
+    Buffer variances = rows_.variance(op_, x_, means());
+    return result([&](const Exprs& at) { return root ? math("sqrt", {load(variances, at)}) : load(variances, at); });
   }
 
   // Two plain reductions, which any schedule may reorder: the extreme, and then the first place where it stands.
   Buffer position_of(Op extreme) const {
     require_elements();
     Buffer best = totals(extreme);
-    return op_.reduce(Op::Min, shape_, extents_, [&](const Exprs& at, const Exprs& over) {
+    return op_.reduce(Op::Min, rows_.shape(), rows_.extents(), [&](const Exprs& at, const Exprs& over) {
       Expr value = cast(best->dtype, element(at, over));
-      return select(eq(value, load(best, at)) | is_nan(value), flatten_index(over, extents_), count());
+      return select(eq(value, load(best, at)) | is_nan(value), flatten_index(over, rows_.extents()), rows_.length());
     });
   }
 
   // The lower of the two middle elements, as in PyTorch. Along one axis its position comes too.
   Results median() const {
     require_elements();
-    auto nth = [&](const Exprs& at, const Expr& position) { return element(at, unflatten_index(position, extents_)); };
-    Buffer keys = op_.compute(joined(shape_, {count()}), [&](const Exprs& at) { return sort_key(nth(at, at.back())); });
-    Buffer order = sorted_positions(op_, keys, count());
-    auto ranked = [&](const Exprs& at, const Expr& rank) { return clamped(load(order, joined(at, {rank})), count()); };
-    Buffer positions = op_.compute(shape_, [&](const Exprs& at) {
-      Expr last = ranked(at, count() - 1);
-      return select(is_nan(nth(at, last)), last, ranked(at, floor_div(count() - 1, 2)));
+    auto nth = [&](const Exprs& at, const Expr& position) {
+      return element(at, unflatten_index(position, rows_.extents()));
+    };
+    Buffer keys = op_.compute(joined(rows_.shape(), {rows_.length()}),
+                              [&](const Exprs& at) { return sort_key(nth(at, at.back())); });
+    Buffer order = sorted_positions(op_, keys, rows_.length());
+    auto ranked = [&](const Exprs& at, const Expr& rank) {
+      return clamped(load(order, joined(at, {rank})), rows_.length());
+    };
+    Buffer positions = op_.compute(rows_.shape(), [&](const Exprs& at) {
+      Expr last = ranked(at, rows_.length() - 1);
+      return select(is_nan(nth(at, last)), last, ranked(at, floor_div(rows_.length() - 1, 2)));
     });
-    Buffer values = result([&](const Exprs& at) { return nth(at, clamped(load(positions, at), count())); });
-    return op_.has("axis") && axes_.size() <= 1 ? Results({values, positions}) : Results(values);
+    Buffer values = result([&](const Exprs& at) { return nth(at, clamped(load(positions, at), rows_.length())); });
+    return op_.has("axis") && along_one_axis_ ? Results({values, positions}) : Results(values);
   }
 
  private:
-  Expr element(const Exprs& at, const Exprs& over) const {
-    Exprs indices;
-    for (size_t axis = 0; axis < sources_.size(); ++axis)
-      indices.push_back((has(axes_, axis) ? over : at)[sources_[axis]]);
-    return load(x_, indices);
-  }
+  Expr element(const Exprs& at, const Exprs& over) const { return load(x_, rows_.point(at, over)); }
 
-  Expr count() const { return product(extents_); }
-
-  void require_elements() const { op_.require(0 < count(), "expected at least one element to choose from"); }
+  void require_elements() const { op_.require(0 < rows_.length(), "expected at least one element to choose from"); }
 
   Buffer totals(Op combiner) const {
-    return op_.reduce(combiner, shape_, extents_,
-                      [&](const Exprs& at, const Exprs& over) { return element(at, over); });
+    return rows_.reduce(op_, combiner, [&](const Exprs& at) { return load(x_, at); });
   }
 
-  Expr average(const Expr& sum) const {
-    // The count need not fit a narrow integer.
-    DType wide = is_float(sum->dtype) || sum->dtype == DType::UInt64 ? sum->dtype : DType::Int64;
-    return cast(sum->dtype, cast(wide, sum) / cast(wide, count()));
+  Buffer means() const {
+    return rows_.mean(op_, [&](const Exprs& at) { return load(x_, at); });
   }
 
   Buffer result(const Formula& formula) const {
-    return op_.compute(shape_, [&](const Exprs& at) { return cast(x_->dtype, formula(at)); });
+    return op_.compute(rows_.shape(), [&](const Exprs& at) { return cast(x_->dtype, formula(at)); });
   }
 
   OpCall& op_;
   Buffer x_;
-  std::vector<size_t> axes_;
-  /// For each axis of x, its place in `extents_` if it is reduced, or else in `shape_`.
-  std::vector<size_t> sources_;
-  Exprs shape_;
-  Exprs extents_;
+  bool along_one_axis_;
+  Rows rows_;
 };
 
 // Undoes a broadcast from `shape`.

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <charconv>
 
-#include "ir/print_loops.h"
 #include "ir/simplify.h"
+#include "kernels/ops/indices.h"
 
 namespace weft::ops {
 
@@ -28,22 +28,19 @@ std::vector<T> one_for_each(std::vector<T> items, std::string_view name, size_t 
 std::string spatial_letters(size_t rank) { return std::string("DHW").substr(3 - rank); }
 
 Exprs with_spatial(const Exprs& items, const Exprs& spatial) {
-  Exprs joined = {items[0], items[1]};
-  append(joined, spatial);
-  return joined;
+  return joined(part_of(items, 0, kFirstSpatial), spatial);
 }
 
-Exprs spatial_part(const Exprs& items) { return {items.begin() + kFirstSpatial, items.end()}; }
+Exprs spatial_part(const Exprs& items) { return part_of(items, kFirstSpatial); }
 
 Expr is_inside(const Exprs& indices, const Exprs& extents) {
   Expr inside = boolean(true);
-  for (size_t axis = 0; axis < indices.size(); ++axis)
-    inside = inside & (0 <= indices[axis]) & (indices[axis] < extents[axis]);
+  for (size_t axis = 0; axis < indices.size(); ++axis) inside = inside & is_within(indices[axis], extents[axis]);
   return inside;
 }
 
-Exprs spatial_sizes(const OpCall& op, std::string_view name, size_t rank) {
-  return one_for_each(op.sizes(name), name, rank);
+Exprs spatial_sizes(OpCall& op, std::string_view name, size_t rank) {
+  return one_for_each(shape_argument(op, name), name, rank);
 }
 
 std::vector<int64_t> spatial_integers(const OpCall& op, std::string_view name, size_t rank, int64_t least) {
@@ -79,8 +76,7 @@ Layout::Layout(const OpCall& op, std::string_view name, const std::string& logic
 }
 
 Exprs Layout::extents(OpCall& op, const Buffer& tensor) const {
-  if (tensor->shape.size() != stored_.size())
-    fail("expected a tensor of rank {} for the layout {}, found {}", stored_.size(), text_, type_text(tensor));
+  expect_rank(tensor, stored_.size(), "the layout " + text_);
   Exprs logical(block_sizes_.size());
   for (size_t i = 0; i < stored_.size(); ++i) {
     int64_t block_size = block_sizes_[stored_[i].logical];

@@ -16,7 +16,7 @@ Exprs spatial_part(const Exprs& items);
 /// Whether each index is within its extent.
 Expr is_inside(const Exprs& indices, const Exprs& extents);
 /// One size for each of `rank` axes; a lone one stands for all.
-Exprs spatial_sizes(const OpCall& op, std::string_view name, size_t rank);
+Exprs spatial_sizes(OpCall& op, std::string_view name, size_t rank);
 
 /// The order of a tensor's axes, such as "NHWC", or "NCHW4c" with C stored in blocks of 4. Operators are written for
 /// one logical order, and a layout maps that to the stored one.
