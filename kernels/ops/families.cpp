@@ -10,7 +10,7 @@ const OperatorTable& operators() {
     define_convolution({table, "Convolution"});
     define_image({table, "Image"});
     define_losses({table, "Losses"});
-    define_normalization({table, "Normalisation"});
+    define_normalization({table, "Normalization"});
     define_pooling({table, "Pooling and padding"});
     define_elementwise({table, "Element-wise"});
     define_layout({table, "Layout"});
