@@ -6,7 +6,7 @@ BENCH_FLAGS ?=
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: build demo test test-gpu lint bench clean configure
+.PHONY: build demo test test-gpu test-tvm test-tvm-quick lint bench clean configure
 
 build: configure
 	@cmake --build $(BUILD)
@@ -21,6 +21,14 @@ test: build
 # The same suite, but a missing GPU fails the tests that it would skip.
 test-gpu: build
 	@WEFT_REQUIRE_GPU=1 scripts/run_tests.sh $(BUILD)
+
+# Real TVM as the judge, on the device that WEFT_DEVICE names. The quick part has one case for each operator.
+test-tvm: TVM_REQUIREMENTS := tests/tvm/requirements-networks.txt
+test-tvm-quick: TVM_FLAGS := --quick
+test-tvm test-tvm-quick: configure
+	@cmake --build $(BUILD) --target vmrun
+	@for file in tests/tvm/requirements.txt $(TVM_REQUIREMENTS); do scripts/install_python_packages.sh $$file || exit; done
+	@WEFT_VMRUN=$(BUILD)/bin/vmrun .venv/bin/python -m pytest -q -p no:cacheprovider tests/tvm $(TVM_FLAGS)
 
 # `make lint FILES="a.cpp b.py"` checks only those.
 lint: configure

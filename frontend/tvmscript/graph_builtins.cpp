@@ -4,6 +4,7 @@
 #include "ir/print_loops.h"
 #include "ir/simplify.h"
 #include "kernels/ops/operator.h"
+#include "vm/base/host_builtins.h"
 #include "vm/base/shape.h"
 
 namespace weft::tvmscript {
@@ -268,7 +269,10 @@ Value GraphReader::shape(const Arguments& call) {
 
 Value GraphReader::shape_of(const Arguments& call) {
   Value tensor = call.required(0, "expr");
-  if (!expect<Buffer>(tensor, "a tensor")->rank_known) fail_expecting("a tensor of known rank", tensor);
+  if (!expect<Buffer>(tensor, "a tensor")->rank_known) {
+    return receive({HostCall{}, std::string(kShapeFunction), call.location, {*tensor.as<Buffer>()}},
+                   {Type::Shape, DType::Int64});
+  }
   return to_sequence((*tensor.as<Buffer>())->shape, Sequence::Shape);
 }
 

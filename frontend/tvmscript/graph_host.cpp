@@ -19,11 +19,28 @@ const std::map<std::string, std::string> kRuntimeFunctions = {
     {"vm.builtin.ensure_zero_offset", "R.memory.ensure_zero_offset"},
     {"vm.builtin.reshape", "R.reshape"},
     {"vm.builtin.make_tuple", "R.tuple"},
+    {"vm.builtin.tuple_getitem", "R.TupleGetItem"},
+    {"vm.builtin.invoke_closure", "R.call_packed"},
     {"vm.builtin.shape_of", "R.shape_of"},
     {"vm.builtin.tensor_to_shape", "R.tensor_to_shape"},
     {"vm.builtin.shape_to_tensor", "R.shape_to_tensor"},
     {"relax.run.shape_to_tensor", "R.shape_to_tensor"},
 };
+
+// The builtin call that does what a function of TVM's runtime would, if there is one.
+std::optional<Arguments> as_builtin(const std::string& name, const Arguments& call) {
+  const std::vector<Value>& in = call.positional;
+  if (auto known = kRuntimeFunctions.find(name); known != kRuntimeFunctions.end())
+    return Arguments{known->second, call.location, in};
+  if (in.empty()) return std::nullopt;
+  if (name == "vm.builtin.make_closure")
+    return Arguments{"R.make_closure", call.location, {in[0], Sequence{{in.begin() + 1, in.end()}}}};
+  // Weft caches allocations and captures graphs itself, so these only call the function that they are given.
+  if (name == "vm.builtin.cuda_graph.get_cached_alloc") return Arguments{"R.call_packed", call.location, {in[0]}};
+  if (name == "vm.builtin.cuda_graph.run_or_capture")
+    return Arguments{"R.invoke_closure", call.location, {in[0], call.required(1, "args")}};
+  return std::nullopt;
+}
 
 }  // namespace
 
@@ -56,8 +73,8 @@ Value GraphReader::call_external(const Value& callee, const Arguments& call) {
   std::string name = parameter != nullptr ? parameter->name : expect<std::string>(callee, "a function");
   Value stated = call.optional(SIZE_MAX, kResultTypes);
   Type type = parameter != nullptr && stated.is_none() ? parameter->result : to_result_type(stated);
-  if (auto known = kRuntimeFunctions.find(name); known != kRuntimeFunctions.end()) {
-    Value value = call_builtin({known->second, call.location, call.positional});
+  if (std::optional<Arguments> builtin = as_builtin(name, call)) {
+    Value value = call_builtin(*builtin);
     return stated.is_none() ? value : match(value, type, call.location, true);
   }
 
@@ -79,7 +96,9 @@ Value GraphReader::call_external(const Value& callee, const Arguments& call) {
 Value GraphReader::print(const Arguments& call) {
   Value format = call.optional(SIZE_MAX, "format");
   std::vector<Value> values = call.positional;
-  values.insert(values.begin(), format.is_none() ? std::string() : format);
+  // Some versions print the format first, without its keyword.
+  if (!format.is_none() || values.empty() || !values[0].as<std::string>())
+    values.insert(values.begin(), format.is_none() ? std::string() : format);
   add({HostCall{}, std::string(kPrintFunction), call.location, host_arguments(values, call.location)});
   return Sequence{};
 }

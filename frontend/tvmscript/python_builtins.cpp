@@ -116,7 +116,8 @@ void collect_elements(const Value& value, std::span<const int64_t> shape, std::v
   if (shape.empty() ? sequence != nullptr : sequence == nullptr || std::ssize(sequence->items) != shape[0]) {
     fail("expected every row of the array to have the same length");
   }
-  if (shape.empty()) return elements.push_back(value);
+  // TVM prints infinities and NaN in quotes.
+  if (shape.empty()) return elements.push_back(value.as<std::string>() ? to_double(value) : value);
   for (const Value& item : sequence->items) collect_elements(item, shape.subspan(1), elements);
 }
 
@@ -125,6 +126,8 @@ void collect_elements(const Value& value, std::span<const int64_t> shape, std::v
 bool is_python_function(const std::string& name) { return python_functions().contains(name); }
 
 std::optional<Value> call_python(const Arguments& call) {
+  if (call.callee.starts_with("np.") && parse_dtype(call.callee.substr(3)))
+    return array(call.required(0, "value"), call.callee.substr(3));
   auto found = python_functions().find(call.callee);
   return found != python_functions().end() ? std::optional(found->second(call)) : std::nullopt;
 }

@@ -18,11 +18,14 @@ Buffer map_operands(OpCall& op, const std::vector<std::string>& names, const For
   for (const std::string& name : names) {
     if (op.argument(name).as<Buffer>()) tensors.push_back(op.tensor(name));
   }
-  DType dtype = tensors.empty() ? op.tensor(names[0])->dtype : common_dtype(tensors);
+  // As in TVM, a mask may follow a tensor of any dtype.
+  bool ends_with_mask = tensors.size() == 2 && tensors[1]->dtype == DType::Bool;
+  DType dtype = tensors.empty() || ends_with_mask ? op.tensor(names[0])->dtype : common_dtype(tensors);
   return op.compute(op.broadcast_shape(tensors), [&](const Exprs& at) {
     Exprs values;
     for (const std::string& name : names) {
-      values.push_back(op.argument(name).as<Buffer>() ? broadcast_load(op.tensor(name), at) : op.scalar(name, dtype));
+      values.push_back(op.argument(name).as<Buffer>() ? cast(dtype, broadcast_load(op.tensor(name), at))
+                                                      : op.scalar(name, dtype));
     }
     return formula(values);
   });

@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 
 FORMS = ("written", "legalized", "fused")
+LOWERED_FORMS = ("grouped", "lifted", "allocated", "planned")
 SCHEDULED_FORMS = ("dlight", "default_gpu")
 
 
 class Input:
-    """A tensor of seeded values from `low` up to `high`, or of `values`. An extent "n=3" is symbolic, and 3 when run."""
+    """Seeded values from `low` up to `high`, or of `values`. The extent "n=3" is symbolic: 3 when run."""
 
     def __init__(self, dtype: str, *shape: int | str, low=None, high=None, values=None):
         self.dtype = np.dtype(dtype)
@@ -51,6 +52,7 @@ class Case:
     reference: a NumPy function of the inputs that replaces TVM's result, where Weft departs or TVM cannot run.
     forms: those to run, where TVM cannot produce all three or they differ in meaning.
     name: the operator under test. The default is the expression's first, or the function's name.
+    quick: whether the quick subset may take it.
     """
 
     def __init__(
@@ -61,12 +63,14 @@ class Case:
         reference: Callable | None = None,
         forms: tuple[str, ...] = FORMS,
         name: str | None = None,
+        quick: bool = True,
     ):
         self.program = program
         self.inputs = inputs
         self.tolerance = tolerance
         self.reference = reference
         self.forms = forms
+        self.quick = quick
         self.name = name or (program.__name__ if callable(program) else re.search(r"R\.([\w.]+)", program)[1])
 
     def arrays(self) -> list[np.ndarray]:
@@ -80,7 +84,7 @@ def all_cases(quick: bool = False) -> dict[str, Case]:
     seen = Counter()
     for table in sorted(Path(__file__).parent.glob("cases_*.py")):
         for case in importlib.import_module(table.stem).CASES:
-            if not (quick and seen[case.name]):
+            if not quick or (case.quick and not seen[case.name]):
                 cases[f"{case.name}-{seen[case.name]}"] = case
             seen[case.name] += 1
     return cases

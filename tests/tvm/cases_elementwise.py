@@ -32,6 +32,8 @@ CASES = [
         for inputs in [(f32(2, 1, 5), f32(3, 1)), (i8("n=9", 3), i8(3)), (f16(7), f16())]
     ),
     Case("R.add(a, R.const(np.arange(3, dtype='float32')))", f32(2, 3)),
+    Case("R.multiply(a, b)", f32(2, 3), boolean(3)),
+    Case("R.add(a, R.const(-np.inf, 'float32'))", f32(2)),
     Case("R.add(a, b)", f32(0, 3), f32(3)),
     Case("R.multiply(R.add(a, R.const(0.1, 'float64')), R.exp(b))", f64("n=3", "m=2"), f64("m=2")),
     Case("R.maximum(a, b)", SPECIAL, f32(6), reference=np.maximum),

@@ -1,6 +1,7 @@
 """Has TVM build a case, compute its result and print it in each form."""
 
 import string
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -46,9 +47,16 @@ def legalize(module: tvm.IRModule) -> tvm.IRModule:
         return relax.transform.LegalizeOps()(relax.transform.DecomposeOpsForInference()(module))
 
 
-def fuse(module: tvm.IRModule) -> tvm.IRModule:
-    passes = [relax.transform.AnnotateTIROpPattern(), relax.transform.FuseOps(), relax.transform.FuseTIR()]
-    return tvm.transform.Sequential(passes)(legalize(module))
+def after(earlier: Callable, names: str) -> Callable:
+    """Applies Relax's passes of those names to what `earlier` gives."""
+    passes = [getattr(relax.transform, name)() for name in names.split()]
+    return lambda module: tvm.transform.Sequential(passes)(earlier(module))
+
+
+group = after(legalize, "AnnotateTIROpPattern FuseOps")
+fuse = after(group, "FuseTIR")
+lift = after(legalize, "LambdaLift")
+allocate = after(lift, "RewriteDataflowReshape ToNonDataflow RemovePurityChecking CallTIRRewrite")
 
 
 def schedule_with_dlight(module: tvm.IRModule) -> tvm.IRModule:
@@ -60,15 +68,19 @@ def schedule_with_dlight(module: tvm.IRModule) -> tvm.IRModule:
 
 
 def schedule_by_default(module: tvm.IRModule) -> tvm.IRModule:
-    fused = fuse(module)
+    legalized = legalize(module)
     with GPU:
-        return tvm.s_tir.transform.DefaultGPUSchedule()(fused)
+        return tvm.s_tir.transform.DefaultGPUSchedule()(legalized)
 
 
 TRANSFORMS = {
     "written": lambda module: module,
     "legalized": legalize,
     "fused": fuse,
+    "grouped": group,
+    "lifted": lift,
+    "allocated": allocate,
+    "planned": after(allocate, "StaticPlanBlockMemory LowerAllocTensor KillAfterLastUse LowerRuntimeBuiltin"),
     "dlight": schedule_with_dlight,
     "default_gpu": schedule_by_default,
 }
@@ -84,6 +96,8 @@ def print_module(module: tvm.IRModule) -> str:
 def flatten(result) -> list[np.ndarray]:
     if hasattr(result, "numpy"):
         return [result.numpy()]
+    if isinstance(result, tvm_ffi.Shape):
+        return [np.array(result, np.int64)]
     if isinstance(result, np.ndarray | np.generic | int | float):
         return [np.asarray(result)]
     return [array for field in result for array in flatten(field)]
@@ -92,7 +106,7 @@ def flatten(result) -> list[np.ndarray]:
 def run_with_tvm(module: tvm.IRModule, arrays: list[np.ndarray]):
     with CPU:
         module = relax.backend.DispatchSortScan()(relax.backend.DispatchSampling()(module))
-    machine = relax.VirtualMachine(tvm.compile(legalize(module), CPU), tvm.cpu())
+    machine = relax.VirtualMachine(tvm.compile(lift(module), CPU), tvm.cpu())
     return machine["main"](*map(tvm.runtime.tensor, arrays))
 
 

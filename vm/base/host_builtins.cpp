@@ -37,6 +37,9 @@ std::vector<Tensor> call_host_function(const std::map<std::string, HostFunction,
   } else if (name == kPrintFunction) {
     // Not stdout, which may be carrying JSON.
     std::fputs((fill_format(arguments) + "\n").c_str(), stderr);
+  } else if (name == kShapeFunction && arguments.size() == 1) {
+    results = {Tensor::empty(DType::Int64, std::array{std::ssize(arguments[0].shape())})};
+    std::ranges::copy(arguments[0].shape(), static_cast<int64_t*>(results[0].data()));
   } else if (name == kFailFunction) {
     fail("{}: {}", place, fill_format(arguments));
   } else {

@@ -1,4 +1,4 @@
-// Calls from a graph to the host: functions that the user registered, and the two that Weft provides.
+// Calls from a graph to the host: functions that the user registered, and the few that Weft provides.
 #pragma once
 
 #include "weft/vm.h"
@@ -8,6 +8,8 @@ namespace weft {
 /// Both take a format, as a vector of uint8, and then the values for its `{}` marks.
 constexpr std::string_view kPrintFunction = "weft.print";
 constexpr std::string_view kFailFunction = "weft.fail";
+/// The extents of a tensor whose rank is not known until it arrives.
+constexpr std::string_view kShapeFunction = "weft.shape_of";
 
 /// Errors start with `place`. Any results beyond `result_count` are dropped.
 std::vector<Tensor> call_host_function(const std::map<std::string, HostFunction, std::less<>>& registered,
