@@ -24,6 +24,14 @@ constexpr int64_t kStreamingBytes = 32 << 20;
 constexpr int64_t kSmallBodyOperations = 24;
 constexpr int kMostVectorsAtOnce = 4;
 
+// A formula of the sizes would otherwise be copied into every index, and slow down each proof about them.
+Expr named(const Expr& size, std::string name, Body& out) {
+  if (size.is(Op::Const)) return size;
+  Expr var = size_var(std::move(name));
+  out.emplace_back(Let{var, size});
+  return var;
+}
+
 class CpuScheduler {
  public:
   CpuScheduler(const Node& node, int cpu_level)
@@ -131,7 +139,8 @@ class CpuScheduler {
     Expr vectors_per_task = maximum(floor_div(kOperationsPerTask / lanes, maximum(operations, 1)), 1);
     if (auto number = vectors_per_task.as_int())
       vectors_per_task = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(*number)));
-    Expr points = simplify(vectors_per_task * lanes);
+    Body out;
+    Expr points = named(simplify(vectors_per_task * lanes), "points", out);
     Axes outer(sweep.axes.begin(), sweep.axes.end() - 1);
     Expr rows = product(extents_of(outer));
     Expr rows_per_task =
@@ -149,7 +158,8 @@ class CpuScheduler {
     append(per_row, run_of_points(sweep, vector, lanes, begin, pieces.is(1) ? length : count));
     Body per_task = {Let{count, length}, For{row, std::move(per_row)}};
     if (streams_) per_task.emplace_back(Barrier{});
-    return {For{task, std::move(per_task), LoopKind::Parallel}};
+    out.emplace_back(For{task, std::move(per_task), LoopKind::Parallel});
+    return out;
   }
 
   Exprs known_;
