@@ -14,14 +14,19 @@ inline std::string shape_text(const Extents& shape, bool in_signature = false) {
   return python_tuple(sizes);
 }
 
+/// Whether a signature can spell it, without the shape of a later value.
+inline bool is_nameable(const Extents& shape) { return shape_text(shape).find(".shape") == std::string::npos; }
+
 class GraphWriter {
  public:
   explicit GraphWriter(uint64_t seed);
   RandomProgram write();
 
  private:
-  // Sorting is slow on the interpreter.
-  static constexpr int64_t kLargestSort = 3000;
+  // A long sort is slow to interpret, and one whose length is an intricate formula is slow to compile.
+  static bool sorts_quickly(const Extents& shape) {
+    return !shape.empty() && most_points(shape) <= 3000 && is_nameable(shape);
+  }
 
   // In random_graph.cpp.
   int64_t any_size();

@@ -22,7 +22,7 @@ bool broadcasts_to(const Extents& from, const Extents& to) {
 
 GraphWriter::GraphWriter(uint64_t seed) : random_(seed) {
   // A few programs are large enough to be shared among threads and blocks.
-  most_points_ = random_.one_in(60) ? 70000 : random_.one_in(6) ? 3000 : 300;
+  most_points_ = random_.one_in(100) ? 70000 : random_.one_in(8) ? 3000 : 300;
   has_non_finite_ = random_.one_in(6);
   program_.may_fail = random_.one_in(8);
   if (random_.one_in(2)) return;
@@ -39,7 +39,7 @@ RandomProgram GraphWriter::write() {
   }
   Term last = any_value();
   // The size of these depends on the data.
-  if (!last.shape.empty() && most_points(last.shape) <= kLargestSort && random_.one_in(30))
+  if (sorts_quickly(last.shape) && random_.one_in(30))
     results.push_back(str("R.{}({})", random_.word("nonzero unique"), last.text));
   program_.exact.assign(results.size(), true);
   if (!last.shape.empty() && has_elements(last.shape) && random_.one_in(6)) {
@@ -128,9 +128,8 @@ Term GraphWriter::source(DType dtype, const Extents& shape) {
   auto is_listable = [](const Extent& extent) { return extent.is_constant() && extent.most() > 0; };
   if (most_points(shape) <= 32 && std::ranges::all_of(shape, is_listable) && random_.one_in(2))
     return named({str("R.const({}, \"{}\")", nested_list(dtype, shape), dtype_name(dtype)), dtype, 3, shape});
-  // A signature cannot speak of the shape of a later value.
   Extents nameable = shape;
-  for (Extent& extent : nameable) extent = extent.text.find(".shape") == std::string::npos ? extent : Extent::of(1);
+  for (Extent& extent : nameable) extent = is_nameable({extent}) ? extent : Extent::of(1);
   Term tensor = parameter(dtype, nameable);
   if (nameable == shape) return tensor;
   return named({str("R.broadcast_to({}, {})", tensor.text, shape_text(shape)), dtype, tensor.bound, shape});
@@ -211,7 +210,7 @@ Term GraphWriter::branch(Term x) {
 }
 
 Term GraphWriter::loop(Term x) {
-  if (depth_ > 2 || shape_text(x.shape).find(".shape") != std::string::npos) return x;
+  if (depth_ > 2 || !is_nameable(x.shape)) return x;
   x = within(x, 61);
   std::string name = str("loop{}", names_++);
   Term state{str("v{}", names_++), x.dtype, 61, x.shape};

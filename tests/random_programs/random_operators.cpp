@@ -195,7 +195,7 @@ Term GraphWriter::scan(Term x) {
 }
 
 Term GraphWriter::sort(Term x) {
-  if (x.shape.empty() || most_points(x.shape) > kLargestSort) return x;
+  if (!sorts_quickly(x.shape)) return x;
   size_t axis = random_.below(x.shape.size());
   std::string order = random_.word("False True");
   if (random_.one_in(3)) return named({str("R.argsort({}, {}, {})", x.text, axis, order), DType::Int32, 0, x.shape});
