@@ -134,6 +134,10 @@ Value Evaluator::look_up(const Syntax& name) {
   if (is_python_function(name.text) || intrinsics().contains(name.text) || name.text == "metadata")
     return Builtin{name.text};
   if (sizes_.contains(name.text)) return sizes_[name.text];
+  if (std::ranges::any_of(context_.scopes.begin() + static_cast<ptrdiff_t>(first_scope_), context_.scopes.end(),
+                          [&](const Scope& scope) { return scope.names.contains(name.text); })) {
+    fail("{} was set only inside a block that has ended; give it a value before that block", name.text);
+  }
   fail("{0} is not defined here; if it is a size or a constant of the host code, add --define {0}=VALUE", name.text);
 }
 

@@ -99,6 +99,7 @@ class Evaluator {
   Value evaluate_comprehension(const Syntax& syntax);
 
   bool in_quoted_extent_ = false;
+  size_t first_scope_ = context_.scopes.size() - 1;
 };
 
 /// Python's own functions and constants, and those of `math` and NumPy that scripts use. Empty if there is no such one.

@@ -95,6 +95,15 @@ void GraphReader::read_assignment(const Statement& statement) {
                [&] { value = match(value, evaluate_type(statement.annotation), statement.location, false); });
   }
   assign(statement.target, value);
+  watch(statement.target, statement.location);
+}
+
+void GraphReader::watch(const Syntax& target, Location location) {
+  for (const Syntax& part : target.parts) watch(part, location);
+  if (target.kind != Syntax::Name || active_.size() != 1 || !has(context_.options.watched, target.text)) return;
+  Node call{HostCall{}, watch_function(target.text), location};
+  flatten(evaluate(target), location, call.inputs);
+  add(std::move(call));
 }
 
 Expr GraphReader::to_condition(const Value& value, Location location) {

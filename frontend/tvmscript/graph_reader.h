@@ -66,6 +66,7 @@ class GraphReader final : public Evaluator {
   /// The value returned, if the statements end by returning.
   std::optional<Value> read_statements(std::span<const Statement> statements);
   void read_assignment(const Statement& statement);
+  void watch(const Syntax& target, ir::Location location);
   std::optional<Value> read_if(const Statement& statement, std::span<const Statement> later);
   void finish_block(const Value& value, ir::Location location);
   bool is_ignored(const Syntax& syntax);

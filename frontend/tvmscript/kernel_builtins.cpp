@@ -105,8 +105,8 @@ Value KernelReader::access(const KernelBuffer& buffer, const Value& index, Locat
     // Every lane is read before any is written.
     bool has_lanes =
         std::ranges::any_of(operands, [](const Value& operand) { return operand.as<Sequence>() != nullptr; });
-    Store store{element, has_lanes ? pinned(value, "lane") : value};
-    stores.push_back(enabled.is(1) ? Stmt(store) : Stmt(If{enabled, {store}, {}}));
+    Store assignment{element, has_lanes ? pinned(value, "lane") : value};
+    stores.push_back(enabled.is(1) ? Stmt(assignment) : Stmt(If{enabled, {assignment}, {}}));
     return {};
   });
   if (stored != nullptr) append(*out_, std::move(stores));
@@ -123,6 +123,8 @@ Value KernelReader::subscript(const Value& object, const Value& index, Location 
   BufferRegion region{*buffer};
   for (size_t axis = 0; axis < parts.size(); ++axis) {
     const auto* slice = parts[axis].as<Slice>();
+    if (slice != nullptr && !slice->parts[2].is_none() && !to_index(slice->parts[2]).is(1))
+      fail_expecting("a step of 1 in a region", slice->parts[2]);
     const Value& first = slice != nullptr ? slice->parts[0] : parts[axis];
     Expr start = first.is_none() ? 0 : to_index(first);
     Expr stop = slice == nullptr            ? start + 1
@@ -227,6 +229,9 @@ Value KernelReader::match_buffer(const Arguments& call) {
                                        : expect<BufferRegion>(source, "a handle or a region of a buffer");
   Value shape = call.optional(1, "shape");
   KernelBuffer matched = region.buffer;
+  if (DType stated = to_optional_dtype(call.optional(2, "dtype")).value_or(matched.dtype); stated != matched.dtype) {
+    fail("expected the region's dtype {}, found {}", dtype_name(matched.dtype), dtype_name(stated));
+  }
   matched.shape = shape.is_none() ? region.extents : to_shape(shape, call.location);
   if (matched.shape.size() > region.starts.size())
     fail("cannot match {} axes to a region of {}", matched.shape.size(), region.starts.size());
@@ -234,6 +239,10 @@ Value KernelReader::match_buffer(const Arguments& call) {
   for (size_t axis = 0; axis < matched.shape.size(); ++axis) {
     // A size that has no other meaning yet takes the region's extent.
     Expr& extent = matched.shape[axis];
+    if (Facts().proves(ne(extent, region.extents[skipped + axis]))) {
+      fail("expected the region's extent {} on axis {}, found {}", size_text(region.extents[skipped + axis]), axis,
+           size_text(extent));
+    }
     if (extent.is(Op::Var) && sizes_.contains(extent->text))
       region_sizes_.try_emplace(extent, region.extents[skipped + axis]);
   }
@@ -261,6 +270,13 @@ KernelReader::OpenBlock& KernelReader::open_block(const Arguments& call) {
   return blocks_.back();
 }
 
+void KernelReader::add_reduction_axis(OpenBlock& block, const Expr& value, const Expr& start) {
+  block.first_turn = block.first_turn & eq(simplify(value - start), 0);
+  for (const Axis& thread : threads_) {
+    if (uses(value, thread.var)) add_once(reducing_threads_, thread.var);
+  }
+}
+
 Value KernelReader::axis(const Arguments& call) {
   OpenBlock& block = open_block(call);
   Exprs domain = to_indices(call.required(0, "dom"));
@@ -274,8 +290,7 @@ Value KernelReader::axis(const Arguments& call) {
                                        size_text(stated), size_text(loop->second.extent)));
     }
   }
-  if (call.callee == "T.axis.reduce" || call.callee == "T.axis.R")
-    block.first_turn = block.first_turn & eq(simplify(to_index(value) - start), 0);
+  if (call.callee == "T.axis.reduce" || call.callee == "T.axis.R") add_reduction_axis(block, to_index(value), start);
   return value;
 }
 
@@ -289,8 +304,7 @@ Value KernelReader::remap(const Arguments& call) {
   for (size_t i = 0; i < values.size(); ++i) {
     Expr index = to_index(values[i]);
     auto loop = loops_.find(index);
-    if (kinds[i] == 'R')
-      block.first_turn = block.first_turn & eq(simplify(index - (loop != loops_.end() ? loop->second.start : 0)), 0);
+    if (kinds[i] == 'R') add_reduction_axis(block, index, loop != loops_.end() ? loop->second.start : 0);
   }
   return values.size() == 1 ? values[0] : Sequence{values};
 }

@@ -65,6 +65,7 @@ void KernelReader::read_parameter(const Statement& parameter) {
       size->second = is_float(added.dtype) ? data_var(name, DType::Float64) : parameter_var(name, parameter.location);
     added.var = size->second;
     type = cast(added.dtype, added.var);
+    fixed_names_.insert(name);
   }
   scope_->names[name] = type;
 }
@@ -94,8 +95,9 @@ Kernel KernelReader::run() {
     for (const Expr& known : parameter.buffer ? parameter.buffer->shape : Exprs{parameter.var})
       region_sizes_.erase(known);
   }
-  kernel_.body =
-      located_at(definition_.location, [&] { return split_into_phases(std::move(kernel_.body), thread_tags_); });
+  kernel_.body = located_at(definition_.location, [&] {
+    return split_into_phases(std::move(kernel_.body), thread_tags_, reducing_threads_);
+  });
   localise_buffers(kernel_.body, thread_tags_);
   kernel_.body = instantiate(std::move(kernel_.body), region_sizes_, {});
   return std::move(kernel_);
@@ -124,7 +126,8 @@ void KernelReader::read_statements(std::span<const Statement> statements) {
 
 Expr KernelReader::pinned(const Expr& value, const std::string& name) {
   bool settled = value.is(Op::Var) || value.is(Op::Const);
-  if (settled || (!is_float(value->dtype) && value->size <= kLargestSubstituted && is_vm_expression(to_index(value))))
+  if (settled || out_ == nullptr ||
+      (!is_float(value->dtype) && value->size <= kLargestSubstituted && is_vm_expression(to_index(value))))
     return value;
   Expr var = data_var(name, value->dtype);
   out_->emplace_back(Let{var, value});
@@ -152,14 +155,35 @@ void KernelReader::read_assignment(const Statement& statement, std::span<const S
   if (!statement.name.empty()) value = operate(statement.name, {evaluate(target), value}, statement.location);
   if (dtype && is_scalar(value)) value = to_scalar(value, *dtype);
 
+  if (annotation == "T.let") fixed_names_.insert(target.text);
+  if (builtin_called(statement.value).starts_with("T.axis.") || annotation == "T.let") return assign(target, value);
+  // An annotation declares a new name, even if one like it is in scope.
+  if (statement.annotation && target.kind == Syntax::Name) scope_->names[target.text] = Value();
+  store(target, value, later);
+}
+
+void KernelReader::store(const Syntax& target, const Value& value, std::span<const Statement> later) {
   if (target.kind == Syntax::Subscript) {
     Value buffer = evaluate(target.parts[0]);
     access(expect<KernelBuffer>(buffer, "a buffer to store into"), evaluate(target.parts[1]), target.location, &value);
     return;
   }
-  bool is_axis = builtin_called(statement.value).starts_with("T.axis.") || annotation == "T.let";
-  if (target.kind != Syntax::Name || !is_scalar(value) || is_axis) return assign(target, value);
-  const Value* known = statement.annotation ? nullptr : find_local(target.text);
+  if (target.kind == Syntax::Tuple && value.as<Sequence>() && to_items(value).size() == target.parts.size() &&
+      target.parts.back().kind != Syntax::Starred) {
+    // Every item is computed before any is stored.
+    std::vector<Value> items = to_items(value);
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (items[i].as<Expr>()) items[i] = pinned(to_scalar(items[i]), target.parts[i].text);
+    }
+    for (size_t i = 0; i < items.size(); ++i) store(target.parts[i], items[i], later);
+    return;
+  }
+  if (target.kind != Syntax::Name || !is_scalar(value)) return assign(target, value);
+  const Value* known = find_local(name_hint_ = target.text);
+  if (known != nullptr && is_scalar(*known) && fixed_names_.contains(target.text) &&
+      !scope_->names.contains(target.text)) {
+    fail("{} is a parameter or a T.let, and cannot change; copy it to another name first", target.text);
+  }
   if (known == nullptr || !known->as<MutableScalar>()) {
     if (!is_reassigned(target.text, later, context_.script)) return assign(target, value);
     KernelBuffer cell = allocate({}, to_scalar(value)->dtype, std::string("local"));
@@ -261,6 +285,12 @@ void KernelReader::read_with(const Statement& statement) {
     Body body = read_body(statement.body);
     Expr predicate = blocks_.back().predicate;
     blocks_.pop_back();
+    // The bindings that the predicate needs stay ahead of it.
+    auto needed = std::ranges::find_if(body.rbegin(), body.rend(), [&](const Stmt& stmt) {
+      return stmt.as<Let>() && uses(predicate, stmt.as<Let>()->var);
+    });
+    out_->insert(out_->end(), body.begin(), needed.base());
+    body.erase(body.begin(), needed.base());
     return append(*out_, predicate.is(1) ? std::move(body) : Body{If{predicate, std::move(body), {}}});
   }
   if (construct == "T.init") {
@@ -300,11 +330,16 @@ void KernelReader::read_statement(const Statement& statement, std::span<const St
     case Statement::Continue: jump({"T.continue_loop"}); return;
     case Statement::Expression: return read_expression(statement.value);
     case Statement::While: {
+      // A macro in the condition may bring statements, which every turn must run.
+      Body turn;
+      Body* outer = std::exchange(out_, &turn);
       Expr condition = to_scalar(evaluate(statement.value), DType::Bool);
+      out_ = outer;
+      if (!turn.empty()) turn.emplace_back(If{~std::exchange(condition, boolean(true)), {Break{}}, {}});
       ++loop_depth_;
-      Body body = read_body(statement.body);
+      append(turn, read_body(statement.body));
       --loop_depth_;
-      out_->emplace_back(While{condition, std::move(body)});
+      out_->emplace_back(While{condition, std::move(turn)});
       return;
     }
     case Statement::Assert: {
@@ -344,8 +379,17 @@ Value KernelReader::call_function(const Closure& function, const Arguments& call
     bind(parameter.target.text, given);
   }
   bool returns = macro.body.back().kind == Statement::Return;
-  read_statements(std::span(macro.body).first(macro.body.size() - (returns ? 1 : 0)));
+  std::span<const Statement> steps = std::span(macro.body).first(macro.body.size() - (returns ? 1 : 0));
+  // A macro that only names the parts of its result is one expression, and so can stand under a condition.
+  auto only_names = [&](const Statement& step) {
+    return step.kind == Statement::Assign && step.target.kind == Syntax::Name &&
+           !builtins().contains(builtin_called(step.value)) &&
+           !is_reassigned(step.target.text, steps.subspan(&step - steps.data() + 1), context_.script);
+  };
+  if (returns && std::ranges::all_of(steps, only_names)) out_ = nullptr;
+  read_statements(steps);
   Value result = returns ? evaluate(macro.body.back().value) : Value();
+  out_ = out;
   sizes_ = std::move(outer_sizes);
   return result;
 }

@@ -59,6 +59,8 @@ class KernelReader final : public Evaluator {
   void read_statements(std::span<const Statement> statements);
   void read_statement(const Statement& statement, std::span<const Statement> later);
   void read_assignment(const Statement& statement, std::span<const Statement> later);
+  /// Assigns to an element, a variable or a new name, or to a tuple of those.
+  void store(const Syntax& target, const Value& value, std::span<const Statement> later);
   void read_loop(const Statement& statement);
   void read_with(const Statement& statement);
   void read_if(const Statement& statement);
@@ -101,6 +103,7 @@ class KernelReader final : public Evaluator {
   void match_dense_layout(const ir::Buffer& buffer, const Arguments& call);
   Value jump(const Arguments& call);
   OpenBlock& open_block(const Arguments& call);
+  void add_reduction_axis(OpenBlock& block, const ir::Expr& value, const ir::Expr& start);
 
   const Statement& definition_;
   Kernel kernel_;
@@ -115,7 +118,10 @@ class KernelReader final : public Evaluator {
   /// Sizes that T.match_buffer took from regions.
   ir::ExprMap<ir::Expr> region_sizes_;
   int loop_depth_ = 0;
+  /// Scalar parameters, and names declared with T.let.
+  std::set<std::string> fixed_names_;
   ThreadTags thread_tags_;
+  ir::Exprs reducing_threads_;
   /// The loops over a block's threads that are open, outermost first.
   ir::Axes threads_;
   /// The function and the identities of the T.comm_reducer in force.

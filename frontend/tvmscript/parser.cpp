@@ -395,6 +395,13 @@ class StatementParser {
     statement.name = in_.take().text;
     statement.name.pop_back();
     statement.value = in_.tuple();
+    // `a = b = c` is `a, b = c, c`.
+    std::vector<Syntax> targets;
+    while (statement.name.empty() && in_.accept("=")) targets.push_back(std::exchange(statement.value, in_.tuple()));
+    if (targets.empty()) return statement;
+    targets.insert(targets.begin(), std::move(statement.target));
+    statement.value = {Syntax::Tuple, "", std::vector(targets.size(), statement.value), statement.location};
+    statement.target = {Syntax::Tuple, "", std::move(targets), statement.location};
     return statement;
   }
 

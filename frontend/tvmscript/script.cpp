@@ -139,8 +139,35 @@ class Finder {
     return line;
   }
 
-  void note_assignment(const Syntax& target, const Syntax& value) {
-    if (target.kind == Syntax::Name) script_.constants[target.text] = value;
+  static void rename(Syntax& syntax, const std::string& from, const std::string& to) {
+    if (syntax.kind == Syntax::Name && syntax.text == from) syntax.text = to;
+    for (Syntax& part : syntax.parts) rename(part, from, to);
+  }
+
+  // Whatever was built from the name's old value, `value` too, goes on referring to that, under another name.
+  void retire(const std::string& name, Syntax& value) {
+    auto old = script_.constants.extract(name);
+    if (!old) return;
+    std::string retired = old.key() = str("{}@{}", name, script_.constants.size());
+    script_.constants.insert(std::move(old));
+    for (auto& [other, syntax] : script_.constants) rename(syntax, name, retired);
+    rename(value, name, retired);
+    // Loose functions on either side of the change would each see a different value.
+    if (modules_.empty() && current_line_ > functions_.front().first_line) ambiguous_.push_back(name);
+  }
+
+  void note_assignment(const Syntax& target, Syntax value) {
+    if (target.kind == Syntax::Name) {
+      retire(target.text, value);
+      script_.constants[target.text] = std::move(value);
+      return;
+    }
+    // `sizes[0] = 7` and `sizes.append(7)` change the value in place.
+    if (target.kind == Syntax::Subscript || target.kind == Syntax::Attribute) {
+      if (script_.constants.contains(target.parts[0].text)) script_.constants[target.parts[0].text] = {};
+      return;
+    }
+    for (const Syntax& part : target.parts) retire(part.text, value);
     if (target.kind != Syntax::Tuple && target.kind != Syntax::List) return;
     for (size_t i = 0; i < target.parts.size(); ++i) {
       Syntax position{Syntax::Number, std::to_string(i), {}, target.location};
@@ -149,23 +176,29 @@ class Finder {
     }
   }
 
-  // An assignment that may not run, or that updates its name, leaves the value unknown.
+  // An assignment that may not run leaves the value unknown.
   void note_statement(const Statement& statement, bool certain) {
     if (statement.kind == Statement::Assign && statement.value) {
-      note_assignment(statement.target, certain && statement.name.empty() ? statement.value : Syntax());
+      Syntax updated{Syntax::Binary, statement.name, {statement.target, statement.value}, statement.location};
+      note_assignment(statement.target, !certain ? Syntax() : statement.name.empty() ? statement.value : updated);
     }
+    if (statement.kind == Statement::Expression && statement.value.kind == Syntax::Call &&
+        statement.value.parts[0].kind == Syntax::Attribute) {
+      note_assignment(statement.value.parts[0], {});
+    }
+    certain &= statement.kind == Statement::Pass;
     for (const Statement& inner : statement.body) note_statement(inner, certain);
   }
 
   void read_line(size_t index, bool certain) {
-    const std::vector<Token>& tokens = lines_[index].tokens;
+    const std::vector<Token>& tokens = lines_[current_line_ = index].tokens;
     if (tokens[0].is("def") || tokens[0].is("for")) {
       // Parameters and loop variables hide the names outside.
       for (size_t i = 1; certain && i + 1 < tokens.size() && !tokens[i].is("in"); ++i) {
         bool is_bound = tokens[i - 1].is("(") || tokens[i - 1].is(",") || tokens[i - 1].is("for");
-        if (is_bound && tokens[i].kind == Token::Name) script_.constants[tokens[i].text] = {};
+        if (is_bound && tokens[i].kind == Token::Name) note_assignment({Syntax::Name, tokens[i].text}, {});
       }
-      return;
+      if (tokens[0].is("def")) return;
     }
     if (tokens[0].kind != Token::Name || tokens[tokens.size() - 2].is(":")) return;
     try {
@@ -173,8 +206,9 @@ class Finder {
     } catch (const ir::LocatedError&) {
       // Host code may use any Python. What this line might assign is then unknown.
       for (size_t i = 0; i + 1 < tokens.size(); ++i) {
-        if (tokens[i].kind == Token::Name && tokens[i + 1].is("=") && (i == 0 || tokens[i - 1].is("=")))
-          script_.constants[tokens[i].text] = {};
+        if (tokens[i].kind == Token::Name && tokens[i + 1].is("=") &&
+            (i == 0 || tokens[i - 1].is("=") || tokens[i - 1].is(":")))
+          note_assignment({Syntax::Name, tokens[i].text}, {});
       }
     }
   }
@@ -194,6 +228,7 @@ class Finder {
       if (around[i]) in_other_scope = opens_elsewhere && (first.is("def") || first.is("class") || first.is("async"));
       if (!in_other_scope) read_line(i, around[i]);
     }
+    for (const std::string& name : ambiguous_) script_.constants[name] = {};
     for (const Found& found : functions_) {
       if (found.first_line < end && around[found.first_line] && !modules_.empty())
         script_.outer_functions.push_back(parse(found));
@@ -203,6 +238,8 @@ class Finder {
   std::vector<Line> lines_;
   std::vector<Found> modules_;
   std::vector<Found> functions_;
+  size_t current_line_ = 0;
+  std::vector<std::string> ambiguous_;
   Script script_;
 };
 

@@ -1,6 +1,7 @@
 #include "frontend/tvmscript/thread_phases.h"
 
 #include <algorithm>
+#include <set>
 
 namespace weft::tvmscript {
 
@@ -14,34 +15,26 @@ bool mentions(const Body& body, const Expr& var) {
   return found;
 }
 
-// Whether a shared buffer is written in `body` and also touched at another index, and so perhaps by another thread.
-bool exchanges_through_shared(const Body& body) {
-  std::vector<Buffer> written = free_names(body).written;
-  std::unordered_map<Buffer, Expr> first_access;
-  bool differs = false;
-  visit(body, [&](const Expr& node) {
-    if (!node.is(Op::Load) || node->buffer->scope != Scope::Shared || !has(written, node->buffer)) return;
-    differs |= first_access.try_emplace(node->buffer, node).first->second != node;
-  });
-  return differs;
+// `if c: continue`, and then the rest, is `if not c:` the rest.
+void replace_continues(Body& body) {
+  for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
+    auto* branch = stmt->as<If>();
+    if (branch == nullptr || branch->then_body.empty() || !branch->then_body.back().as<Continue>()) continue;
+    branch->then_body.pop_back();
+    branch->else_body.insert(branch->else_body.end(), stmt + 1, body.end());
+    replace_continues(branch->else_body);
+    body.erase(stmt + 1, body.end());
+    return;
+  }
 }
 
 class PhaseSplitter {
  public:
-  explicit PhaseSplitter(const ThreadTags& tags) : tags_(tags) {}
+  PhaseSplitter(const ThreadTags& tags, const Exprs& reducing) : tags_(tags), reducing_(reducing) {}
 
   Body run(Body body) {
-    for_each_stmt(body, [&](const Stmt& stmt) {
-      if (const auto* made = stmt.as<Allocate>(); made != nullptr && made->buffer->scope == Scope::Local)
-        locals_.push_back(made->buffer);
-    });
-    whole_ = body;
-    Body out = outside_threads(std::move(body));
-    for_each_stmt(out, [&](Stmt& stmt) {
-      auto* made = stmt.as<Allocate>();
-      if (made != nullptr && widened_.contains(made->buffer)) made->buffer = widened_[made->buffer];
-    });
-    return out;
+    separate_locals(body);
+    return outside_threads(std::move(body));
   }
 
  private:
@@ -64,6 +57,39 @@ class PhaseSplitter {
       inside.push_back(tag);
       return std::ranges::any_of(own_bodies(stmt), [&](const Body* inner) { return must_synchronise(*inner, inside); });
     });
+  }
+
+  // Whether one thread may read or overwrite what another has put in shared memory.
+  bool exchanges_through_shared(const Body& body) const {
+    struct History {
+      Expr first;
+      bool varies = false;
+      bool written = false;
+      bool read_last = false;
+    };
+    std::unordered_map<Buffer, History> histories;
+    for_each_stmt(body, [&](const Stmt& stmt) {
+      for (const Expr* expr : own_exprs(stmt)) {
+        visit(*expr, [&](const Expr& node) {
+          if (!node.is(Op::Load) || node->buffer->scope != Scope::Shared) return;
+          History& history = histories.try_emplace(node->buffer, History{node}).first->second;
+          history.varies |= history.first != node;
+          history.read_last = !stmt.as<Store>() || expr != &stmt.as<Store>()->target || node.get() != expr->get();
+          history.written |= !history.read_last;
+        });
+      }
+    });
+    // One element for all, only ever updated, is a reduction: its threads take turns.
+    return std::ranges::any_of(histories, [&](const auto& entry) {
+      const History& history = entry.second;
+      return history.written && (history.varies || (history.read_last && !differs_by_every_thread(history.first)));
+    });
+  }
+
+  bool differs_by_every_thread(const Expr& access) const {
+    bool by_some =
+        any_node(access, [&](const Expr& node) { return tags_.contains(node) && !is_block_tag(tags_.at(node)); });
+    return by_some && std::ranges::all_of(threads_, [&](const Axis& thread) { return uses(access, thread.var); });
   }
 
   bool has_phases(const Stmt& stmt) const {
@@ -101,27 +127,61 @@ class PhaseSplitter {
     return make_buffer(buffer->name, buffer->dtype, shape, buffer->scope);
   }
 
-  static int64_t count_accesses(const Body& body, const Buffer& buffer) {
-    int64_t count = 0;
-    visit(body, [&](const Expr& node) { count += node->buffer == buffer ? 1 : 0; });
-    return count;
+  // The outermost loops bound to `tag` that touch `buffer`. False if something else in `body` touches it too.
+  bool find_users(Body& body, const Buffer& buffer, const std::string& tag, std::vector<For*>& users) const {
+    return std::ranges::all_of(body, [&](Stmt& stmt) {
+      if (stmt.as<Allocate>() || !has(free_names({stmt}).buffers, buffer)) return true;
+      if (thread_tag(stmt) == tag) {
+        users.push_back(stmt.as<For>());
+        return true;
+      }
+      auto touches = [&](const Expr* expr) {
+        return any_node(*expr, [&](const Expr& node) { return node->buffer == buffer; });
+      };
+      return std::ranges::none_of(own_exprs(stmt), touches) &&
+             std::ranges::all_of(own_bodies(stmt), [&](Body* inner) { return find_users(*inner, buffer, tag, users); });
+    });
   }
 
-  // A local buffer from outside the loop is each thread's own, even where its indices do not say so.
-  void separate_outer_locals(For& loop) {
-    std::vector<Buffer> used = free_names(loop.body).written;
-    for (const Buffer& declared : locals_) {
-      Buffer buffer = widened_.contains(declared) ? widened_[declared] : declared;
-      if (!has(used, buffer) || count_accesses(loop.body, buffer) != count_accesses(whole_, declared)) continue;
-      bool by_thread = false;
-      visit(loop.body, [&](const Expr& node) { by_thread |= node->buffer == buffer && uses(node, loop.axis.var); });
-      if (!by_thread)
-        widen_accesses(loop.body, buffer, widened_[declared] = with_axes(buffer, {loop.axis}), {loop.axis});
+  // A local buffer from outside the loops over threads is each thread's own, even where its indices do not say so.
+  void separate_locals(Body& body) const {
+    std::set<std::string> tags;
+    for (const auto& [var, tag] : tags_) {
+      if (!is_block_tag(tag)) tags.insert(tag);
+    }
+    for (Stmt& stmt : body) {
+      for (Body* inner : own_bodies(stmt)) separate_locals(*inner);
+      auto* made = stmt.as<Allocate>();
+      for (const std::string& tag :
+           made != nullptr && made->buffer->scope == Scope::Local ? tags : std::set<std::string>()) {
+        std::vector<For*> users;
+        if (!find_users(body, made->buffer, tag, users)) continue;
+        bool is_shared = false;
+        Expr extent = 0;
+        for (const For* loop : users) {
+          extent = maximum(extent, loop->axis.extent);
+          visit(loop->body,
+                [&](const Expr& node) { is_shared |= node->buffer == made->buffer && !uses(node, loop->axis.var); });
+        }
+        // A reduction across the threads leaves the same total in each.
+        bool holds_total = std::ranges::any_of(users, [&](const For* loop) {
+          return any_stmt({*loop}, [&](const Stmt& inner) {
+            return thread_tag(inner) == tag && has(reducing_, inner.as<For>()->axis.var) &&
+                   has(free_names({inner}).written, made->buffer);
+          });
+        });
+        if (!is_shared || holds_total || !extent.is(Op::Const)) continue;
+        Buffer wide = with_axes(made->buffer, {{{}, extent}});
+        for (For* loop : users) widen_accesses(loop->body, made->buffer, wide, {loop->axis});
+        made->buffer = wide;
+      }
     }
   }
 
   Body split_threads(For loop) {
-    separate_outer_locals(loop);
+    replace_continues(loop.body);
+    if (jumps_out(loop.body))
+      fail("a loop over threads that share memory may 'continue' only straight from an 'if', and never 'break'");
     threads_.push_back(loop.axis);
     Body out = split(std::move(loop.body), boolean(true));
     threads_.pop_back();
@@ -184,7 +244,7 @@ class PhaseSplitter {
     if (auto* branch = stmt.as<If>()) {
       Body out;
       Expr taken = keep(branch->condition, "taken", active, out);
-      if (is_uniform(taken))
+      if (is_uniform(taken) && !taken->loads)
         return Body{
             If{taken, split(std::move(branch->then_body), active), split(std::move(branch->else_body), active)}};
       append(out, split(std::move(branch->then_body), active & taken));
@@ -203,6 +263,22 @@ class PhaseSplitter {
     return Body{std::move(stmt)};
   }
 
+  // How many statements from `first` are bindings and then the stores that alone use them, as one update; or 0.
+  size_t update_length(const Body& body, size_t first) const {
+    auto stores = std::find_if(body.begin() + static_cast<ptrdiff_t>(first), body.end(),
+                               [](const Stmt& stmt) { return !stmt.as<Let>(); });
+    auto needs_bindings = [&](const Stmt& user) {
+      return std::any_of(body.begin() + static_cast<ptrdiff_t>(first), stores,
+                         [&](const Stmt& let) { return mentions({user}, let.as<Let>()->var); });
+    };
+    auto end =
+        std::find_if(stores, body.end(), [&](const Stmt& stmt) { return !stmt.as<Store>() || !needs_bindings(stmt); });
+    Body update(body.begin() + static_cast<ptrdiff_t>(first), end);
+    return end == stores || std::any_of(end, body.end(), needs_bindings) || exchanges_through_shared(update)
+               ? 0
+               : update.size();
+  }
+
   Body split(Body body, const Expr& active) {
     Body out;
     Body pending;
@@ -210,6 +286,11 @@ class PhaseSplitter {
       if (!pending.empty()) append(out, phase(std::exchange(pending, {}), active, threads_));
     };
     for (size_t i = 0; i < body.size(); ++i) {
+      if (size_t length = body[i].as<Let>() ? update_length(body, i) : 0) {
+        auto first = body.begin() + static_cast<ptrdiff_t>(i);
+        Stmt update = If{boolean(true), Body(first, first + static_cast<ptrdiff_t>(length)), {}};
+        body[i += length - 1] = std::move(update);
+      }
       Stmt stmt = std::exchange(body[i], Barrier{});
       if (const auto* let = stmt.as<Let>()) {
         flush();
@@ -235,15 +316,15 @@ class PhaseSplitter {
   }
 
   const ThreadTags& tags_;
-  Body whole_;
-  std::vector<Buffer> locals_;
-  BufferMap widened_;
+  const Exprs& reducing_;
   /// The loops being cut, outermost first.
   Axes threads_;
 };
 
 }  // namespace
 
-Body split_into_phases(Body body, const ThreadTags& tags) { return PhaseSplitter(tags).run(std::move(body)); }
+Body split_into_phases(Body body, const ThreadTags& tags, const Exprs& reducing) {
+  return PhaseSplitter(tags, reducing).run(std::move(body));
+}
 
 }  // namespace weft::tvmscript

@@ -14,7 +14,8 @@ using ThreadTags = ir::ExprMap<std::string>;
 inline bool is_block_tag(std::string_view tag) { return tag.starts_with("blockIdx"); }
 
 /// The result has no barriers. What a thread keeps across one gets an axis for the threads.
-ir::Body split_into_phases(ir::Body body, const ThreadTags& tags);
+/// `reducing` are the counters of the loops whose threads a block's reduction axis runs over.
+ir::Body split_into_phases(ir::Body body, const ThreadTags& tags, const ir::Exprs& reducing);
 
 /// Moves each shared or local buffer into the innermost loop whose turns pass nothing on through it, and shrinks it to
 /// what one turn touches. TVM's schedules declare such buffers at full size, outside every loop.
