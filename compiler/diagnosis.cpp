@@ -6,6 +6,7 @@
 #include "compiler/graph_program.h"
 #include "compiler/machine_code.h"
 #include "compiler/taps.h"
+#include "frontend/tvmscript/reader.h"
 #include "ir/graph_interpreter.h"
 #include "passes/passes.h"
 #include "vm/base/compare.h"
@@ -115,27 +116,25 @@ void GraphProgram::observe(const std::string& function, const std::vector<Tensor
                            const std::vector<std::string>& names,
                            const std::function<void(const Observation&)>& observer) const {
   with_diagnostics([&] {
-    // A named value is tapped before the passes, which might otherwise fuse it away.
-    ir::Module module = names.empty() ? optimised() : module_;
-    std::vector<std::string> seen;
-    Taps taps(module, [&](const ir::Node& node, const ir::Buffer& output) {
-      if (!names.empty()) seen.push_back(output->name);
-      return names.empty() ? is_kernel(node) : ir::has(names, output->name);
+    // Values are tapped before the passes, which might otherwise fuse them away.
+    tvmscript::ReadOptions reading{options_.defines, options_.module, {}, names};
+    ir::Module module =
+        names.empty() ? module_ : tvmscript::read_module(module_.source.path, module_.source.text, reading);
+    Taps taps(module, [&](const ir::Node& node, const ir::Buffer&) {
+      return names.empty() && (is_kernel(node) || node.as<ir::Operator>());
+    });
+    VMOptions settings = taps.listening(options, [&](const Taps::Tap& tap, const Tensor& value) {
+      observer({tap.tensor->name, tap.item, tap.origin, value});
     });
     for (const std::string& name : names) {
-      if (ir::has(seen, name)) continue;
-      constexpr size_t kMostListed = 20;
-      seen.erase(std::ranges::unique(seen).begin(), seen.end());
-      bool more = seen.size() > kMostListed;
-      seen.resize(std::min(seen.size(), kMostListed));
-      fail("{}: {} computes no value named {}; it has {}{}", module_.source.path, function, name, join(seen),
-           more ? ", ..." : "");
+      settings.host_functions[tvmscript::watch_function(name)] = [&](std::span<const Tensor> values) {
+        for (int item = 0; const Tensor& value : copies_of({values.begin(), values.end()}))
+          observer({name, item++, "", value});
+        return std::vector<Tensor>();
+      };
     }
-    if (!names.empty()) passes::optimise(module, {.disabled = options_.disabled_passes});
-    auto show = [&](const Taps::Tap& tap, const Tensor& value) {
-      observer({tap.tensor->name, tap.item, tap.origin, value});
-    };
-    run(module, function, inputs, taps.listening(options, show), false);
+    passes::optimise(module, {.disabled = options_.disabled_passes});
+    run(module, function, inputs, settings, false);
   });
 }
 

@@ -1,4 +1,5 @@
 // Runs a graph, from source or from a .weft file, and says how long it took and why it ran where it did.
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 
@@ -48,6 +49,9 @@ std::unique_ptr<Program> read_source(const Options& options, const VMOptions& vm
   if (Executable::is_executable_file(options.graph) || options.graph.ends_with(".weft")) {
     if (options.diagnostics.need_source())
       fail("{}: --check, --dump and --stop-on-nan need the source, which a .weft file does not hold", options.graph);
+    if (!options.compile.module.empty() || !options.compile.disabled_passes.empty()) {
+      throw UsageError("--module and --disable-pass apply to source; this file is compiled already");
+    }
     return nullptr;
   }
   CompileOptions compile = options.compile;
@@ -99,6 +103,12 @@ std::vector<Tensor> fresh_inputs(const Signature& signature, std::vector<Tensor>
   return inputs;
 }
 
+bool is_size_of(const Signature& signature, const std::string& name) {
+  return std::ranges::any_of(signature.parameters, [&](const Parameter& parameter) {
+    return parameter.shape && std::ranges::count(*parameter.shape, name) > 0;
+  });
+}
+
 void run(const Options& options) {
   if (options.graph.empty()) throw UsageError("expected a GRAPH");
   if (options.resident && !options.bench && !options.compare)
@@ -110,6 +120,13 @@ void run(const Options& options) {
   std::unique_ptr<Program> program = read_source(options, vm);
   Executable executable = program ? program->compile() : Executable::load(options.graph);
   const Signature& signature = executable.function(options.compile.function);
+  for (const auto& define : options.compile.defines) {
+    if (!program && !is_size_of(signature, define.first)) {
+      options.compile.warn(
+          str("{}: warning: --define {} has no effect: only symbolic sizes are left in a compiled file", options.graph,
+              define.first));
+    }
+  }
   std::vector<Tensor> inputs = gather_inputs(signature, options.inputs, options.compile.defines);
 
   const DiagnosticOptions& diagnostics = options.diagnostics;

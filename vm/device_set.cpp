@@ -115,7 +115,6 @@ void DeviceSet::abandon() noexcept {
     wait();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller is told of the first error
   }
-  context_.cancelled = 0;
 }
 
 void DeviceSet::fail_on(KernelFailure failure) const {

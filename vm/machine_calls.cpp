@@ -64,6 +64,8 @@ void Machine::call(int function, std::span<const Tensor> inputs, std::span<Tenso
   results_ = results;
   results_on_ = where;
   try {
+    // A cancellation that came after the last call had ended is not meant for this one.
+    devices_.cancelled().store(0, std::memory_order_relaxed);
     devices_.poll();
     push_frame(code);
     for (size_t i = 0; i < inputs.size(); ++i) tensors_[i].current = HeldBlock::borrowed(TensorBlock::of(inputs[i]));

@@ -61,7 +61,7 @@ TEST_F(Diagnosis, DumpsAValueThatFusionWouldHide) {
   EXPECT_THAT(values_of(dumped[0].tensor), ElementsAre(1, 2, 3, 4));
   EXPECT_THAT(values_of(dumped[1].tensor), ElementsAre(0, 0, 0, 0));
   EXPECT_THAT([&] { tools::dump_values(*compiled_.program, "main", exact_, compiled_.options, {"eror"}); },
-              ThrowsMessage<Error>(HasSubstr("no value named eror; it has same, error")));
+              ThrowsMessage<Error>(HasSubstr("main never assigned to a name eror")));
 }
 
 TEST_F(Diagnosis, StopsAtTheKernelThatFirstGivesANan) {

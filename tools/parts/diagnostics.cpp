@@ -45,7 +45,7 @@ std::vector<NamedTensor> dump_values(const Program& program, const std::string& 
   std::vector<NamedTensor> values;
   for (const std::string& name : names) {
     const std::vector<Observation>& items = latest[name];
-    if (items.empty()) fail("--dump {}: the run never came to it", name);
+    if (items.empty()) fail("--dump {0}: {1} never assigned to a name {0} in this run", name, function);
     for (size_t i = 0; i < items.size(); ++i)
       values.push_back({items.size() == 1 ? name : str("{}.{}", name, i), items[i].value});
   }

@@ -91,6 +91,7 @@ class Gatherer {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!inputs_[i]) inputs_[i] = make_up(i);
     }
+    if (!unused_.empty()) note(str("{} has no input named {}", signature_.name, join(unused_)));
     return std::move(inputs_);
   }
 
@@ -191,6 +192,16 @@ class Gatherer {
 
   Tensor make_up(size_t position) {
     const Parameter& parameter = signature_.parameters[position];
+    // A scalar that is also a size has that size's value.
+    bool is_scalar = parameter.shape && parameter.shape->empty() && parameter.dtype && is_integer(*parameter.dtype);
+    auto is_extent = [&](const Parameter& other) {
+      return other.shape && std::ranges::count(*other.shape, parameter.name) > 0;
+    };
+    if (is_scalar && std::ranges::any_of(signature_.parameters, is_extent)) {
+      Tensor size = Tensor::empty(*parameter.dtype, {});
+      write_element(size.dtype(), size.data(), 0, {size_of(parameter.name)});
+      return size;
+    }
     if (!parameter.written && !options_.random) {
       fail("input {} is missing{}; give it, or add --random. {}", parameter.name,
            unused_.empty() ? "" : " (the files hold " + join(unused_) + ")", takes());

@@ -13,14 +13,19 @@ double usual_rtol(DType dtype) {
   return dtype == DType::Float64 ? 1e-10 : dtype == DType::Float32 ? 1e-4 : dtype == DType::Float16 ? 4e-3 : 3e-2;
 }
 
-double root_mean_square(const Tensor& tensor) {
-  long double sum = 0;
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    long double value = read_element(tensor.dtype(), tensor.data(), i).as_float();
-    // Masks are filled with huge values, which say nothing of the others' size.
-    if (std::fabs(value) < highest_value(tensor.dtype()).as_float() / 2) sum += value * value;
+// Near the median, since a mask's huge values say nothing of the others' size.
+double typical_magnitude(const Tensor& tensor) {
+  constexpr int64_t kMostSamples = 1 << 16;
+  std::vector<double> magnitudes;
+  for (int64_t i = 0; i < tensor.size(); i += tensor.size() / kMostSamples | 1) {
+    double magnitude = std::fabs(read_element(tensor.dtype(), tensor.data(), i).as_float());
+    if (magnitude > 0 && std::isfinite(magnitude)) magnitudes.push_back(magnitude);
   }
-  return static_cast<double>(std::sqrt(sum / static_cast<long double>(std::max<int64_t>(tensor.size(), 1))));
+  if (magnitudes.empty()) return 0;
+  // A causal mask fills half of its tensor, so the sample is taken a little below the middle.
+  auto middle = magnitudes.begin() + std::ssize(magnitudes) * 2 / 5;
+  std::ranges::nth_element(magnitudes, middle);
+  return *middle;
 }
 
 }  // namespace
@@ -31,7 +36,7 @@ std::string describe_difference(const Tensor& found, const Tensor& expected, Tol
     return str("expected {}, found {}", type_text(dtype, expected.shape()), type_text(found.dtype(), found.shape()));
   }
   double rtol = tolerance.rtol.value_or(usual_rtol(dtype));
-  double atol = tolerance.atol || !is_float(dtype) ? tolerance.atol.value_or(0) : rtol * root_mean_square(expected);
+  double atol = tolerance.atol || !is_float(dtype) ? tolerance.atol.value_or(0) : rtol * typical_magnitude(expected);
   int64_t wrong = 0;
   std::string first;
   for (int64_t i = 0, count = expected.size(); i < count; ++i) {
