@@ -24,8 +24,36 @@ const std::map<std::string, std::string> kRuntimeFunctions = {
     {"vm.builtin.shape_of", "R.shape_of"},
     {"vm.builtin.tensor_to_shape", "R.tensor_to_shape"},
     {"vm.builtin.shape_to_tensor", "R.shape_to_tensor"},
+    {"relax.run.print", "R.print"},
+    {"relax.run.assert_op", "R.assert_op"},
     {"relax.run.shape_to_tensor", "R.shape_to_tensor"},
 };
+
+// How `value` reads in a message, with a mark for each part that is not known yet. Those go to `parts`.
+std::string to_marks(const Value& value, std::vector<Value>& parts) {
+  if (const auto* text = value.as<std::string>()) return *text;
+  if (value.is_none()) return "None";
+  if (const auto* tuple = value.as<Sequence>(); tuple != nullptr && tuple->kind == Sequence::Tuple)
+    return "(" + join_each(tuple->items, [&](const Value& item) { return to_marks(item, parts); }) + ")";
+  parts.push_back(value);
+  return "{}";
+}
+
+// Takes a format and its values, and writes the strings and the tuples' brackets into the format.
+std::vector<Value> to_message(const std::vector<Value>& values) {
+  std::string_view rest = expect<std::string>(values[0], "a format");
+  std::string format;
+  std::vector<Value> parts(1);
+  for (const Value& value : std::span(values).subspan(1)) {
+    size_t mark = rest.find("{}");
+    format += rest.substr(0, mark);
+    rest = mark == std::string::npos ? "" : rest.substr(mark + 2);
+    if (mark == std::string::npos && !format.empty()) format += ' ';
+    format += to_marks(value, parts);
+  }
+  parts[0] = format.append(rest);
+  return parts;
+}
 
 // The builtin call that does what a function of TVM's runtime would, if there is one.
 std::optional<Arguments> as_builtin(const std::string& name, const Arguments& call) {
@@ -99,7 +127,7 @@ Value GraphReader::print(const Arguments& call) {
   // Some versions print the format first, without its keyword.
   if (!format.is_none() || values.empty() || !values[0].as<std::string>())
     values.insert(values.begin(), format.is_none() ? std::string() : format);
-  add({HostCall{}, std::string(kPrintFunction), call.location, host_arguments(values, call.location)});
+  add({HostCall{}, std::string(kPrintFunction), call.location, host_arguments(to_message(values), call.location)});
   return Sequence{};
 }
 
@@ -107,8 +135,13 @@ Value GraphReader::assert_op(const Arguments& call) {
   Branch branch{to_condition(call.required(0, "condition"), call.location)};
   // TVM prints the format second, before its values.
   std::vector<Value> values;
-  for (size_t i = 1; i < std::max<size_t>(call.positional.size(), 2); ++i)
-    append(values, to_items(call.optional(i, "format_args")));
+  if (call.positional.size() > 1) values.assign(call.positional.begin() + 1, call.positional.end());
+  // A list that comes first holds all the values.
+  if (values.empty() || values[0].as<Sequence>()) {
+    std::vector<Value> others(values.begin() + (values.empty() ? 0 : 1), values.end());
+    values = to_items(call.optional(1, "format_args"));
+    append(values, std::move(others));
+  }
   std::erase_if(values, [](const Value& value) { return value.is_none(); });
   Value format = call.optional(SIZE_MAX, "format");
   if (auto text = std::ranges::find_if(values, [](const Value& value) { return value.as<std::string>() != nullptr; });
@@ -119,7 +152,7 @@ Value GraphReader::assert_op(const Arguments& call) {
   std::string reason = format.is_none() ? "" : expect<std::string>(format, "a format");
   values.insert(values.begin(), "R.assert_op failed" + (reason.empty() ? "" : ": " + reason));
   Block* outer = std::exchange(block_, &branch.else_block);
-  add({HostCall{}, std::string(kFailFunction), call.location, host_arguments(values, call.location)});
+  add({HostCall{}, std::string(kFailFunction), call.location, host_arguments(to_message(values), call.location)});
   block_ = outer;
   add({std::move(branch), "assert", call.location});
   return Sequence{};

@@ -189,6 +189,15 @@ TEST(RelaxHostCalls, ServeCallableParametersAndFillAllocations) {
   EXPECT_THAT(all_values(compiled.run({int32s({1, 2})})), ElementsAre(8, 2, 1, 0));
 }
 
+TEST(RelaxHostCalls, ALoweredAssertionShowsItsStringsAndTuples) {
+  Compiled compiled = compile(module_of(R"(
+  def main(x: V):
+    R.call_packed("relax.run.assert_op", R.const(False), R.str("{} in {}!"), R.str("odd"), (x, 3), ty_args=(R.Tuple,))
+    return x)"),
+                              Backend::Cpu);
+  EXPECT_THAT(error_from([&] { compiled.run({int32s({1, 2})}); }), HasSubstr("odd in ([1, 2], 3)!"));
+}
+
 // int32 [10, 20]
 const std::string kTensor = "P6G0lvBAXt0AAAAAAAAAAAEAAAAAAAAAAQAAAAAgAQACAAAAAAAAAAgAAAAAAAAACgAAABQAAAA=";
 
