@@ -4,7 +4,7 @@ import itertools
 from functools import partial
 
 import numpy as np
-from case import Case, f16, f32, f64, i8, i32, i64, u8
+from case import FORMS, Case, f16, f32, f64, i8, i32, i64, u8
 
 WRITTEN = ("written",)
 
@@ -213,6 +213,8 @@ IMAGE = [
             f"R.image.grid_sample(a, b, '{method}', padding_mode='{padding}', align_corners={aligned})",
             f32("n=2", 2, 4, 5),
             f32("n=2", 2, 5, 6, low=-reach, high=reach),
+            # TVM is very slow to lower this pair.
+            forms=WRITTEN if (method, padding) == ("bicubic", "reflection") else FORMS,
         )
         for method in ["bilinear", "nearest", "bicubic"]
         for padding, reach in [("zeros", 1.5), ("border", 1.5), ("reflection", 5)]
