@@ -109,6 +109,10 @@ void Facts::assume_nonnegative(const Polynomial& value) {
     if (term.atoms.size() == 1) {
       narrow(term.atoms[0],
              term.coefficient > 0 ? Interval{std::ceil(limit), kInfinity} : Interval{-kInfinity, std::floor(limit)});
+      // If there is a tile, there is an element.
+      const Expr& atom = term.atoms[0];
+      if (term.coefficient == 1 && limit == 1 && atom.is(Op::FloorDiv) && atom[1].as_int().value_or(0) > 0)
+        assume(atom[1] <= atom[0]);
       return;
     }
     auto is_size = [&](const Expr& atom) { return range(atom).low >= 0; };
