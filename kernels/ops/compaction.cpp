@@ -1,6 +1,7 @@
 #include "kernels/ops/compaction.h"
 
 #include "kernels/ops/indices.h"
+#include "kernels/ops/loop_nests.h"
 #include "kernels/ops/scan.h"
 
 namespace weft::ops {

@@ -1,6 +1,6 @@
 // Operators whose result at a point depends only on their broadcast operands at that point.
 #include "kernels/ops/families.h"
-#include "kernels/ops/indices.h"
+#include "kernels/ops/operands.h"
 #include "kernels/ops/scalar_functions.h"
 
 namespace weft::ops {

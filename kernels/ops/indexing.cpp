@@ -5,6 +5,8 @@
 #include "ir/simplify.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/indices.h"
+#include "kernels/ops/loop_nests.h"
+#include "kernels/ops/operands.h"
 
 namespace weft::ops {
 
@@ -23,7 +25,7 @@ Results take(OpCall& op) {
   size_t axis = op.has("axis") ? op.axis("axis", x->shape.size()) : 0;
   Buffer indices = op.argument("indices").as<Buffer>() ? index_argument(op, "indices") : nullptr;
   Exprs picked = indices ? indices->shape : Exprs();
-  std::string mode = op.text("mode");
+  std::string mode = one_of(op, "mode", {"fast", "wrap", "clip", "nan"});
   if (mode == "nan" && !is_float(x->dtype)) fail("expected floats for the mode \"nan\", found {}", type_text(x));
   auto around = [&](const Exprs& list, const Exprs& middle, size_t rest) {
     return joined(joined(part_of(list, 0, axis), middle), part_of(list, rest));
@@ -36,7 +38,6 @@ Results take(OpCall& op) {
     if (mode == "wrap") return element(floor_mod(index, extent));
     if (mode == "clip") return element(clamped(index, extent));
     if (mode == "nan") return if_then_else(is_within(index, extent), element(index), real(x->dtype, NAN));
-    if (mode != "fast") fail("expected the mode \"fast\", \"wrap\", \"clip\" or \"nan\", found {}", quote(mode));
     return element(index);
   });
 }
@@ -105,8 +106,6 @@ Expr combine_update(const std::string& reduction, const Expr& old, const Expr& u
       {"add", Op::Add}, {"mul", Op::Mul}, {"min", Op::Min}, {"max", Op::Max}};
   if (reduction == "update") return update;
   if (reduction == "mean") return (old + update) / 2;
-  if (!kCombiners.contains(reduction))
-    fail("expected the reduction update, add, mul, mean, min or max, found {}", quote(reduction));
   return binary(kCombiners.at(reduction), old, update);
 }
 
@@ -123,7 +122,7 @@ Buffer scatter(OpCall& op, const Selection& into, const Buffer& updates, const s
 Buffer scatter_updates(OpCall& op, const Selection& into) {
   Buffer updates = op.tensor("updates");
   same_shape(op, updates->shape, into.shape, "the updates and what the indices select");
-  return scatter(op, into, updates, op.text("reduction"));
+  return scatter(op, into, updates, one_of(op, "reduction", {"update", "add", "mul", "mean", "min", "max"}));
 }
 
 Results index_put(OpCall& op) {

@@ -5,6 +5,7 @@
 #include "ir/simplify.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/indices.h"
+#include "kernels/ops/operands.h"
 
 namespace weft::ops {
 
@@ -235,11 +236,8 @@ Results reverse_sequence(OpCall& op) {
 
 Results meshgrid(OpCall& op) {
   std::vector<Buffer> vectors = op.tensors("tensors");
-  std::string indexing = op.has("indexing") ? op.text("indexing") : "ij";
-  if (indexing != "ij" && indexing != "xy") fail("expected \"ij\" or \"xy\" for indexing, found {}", quote(indexing));
-  auto axis_of = [&](size_t vector) {
-    return indexing == "xy" && vectors.size() > 1 && vector < 2 ? 1 - vector : vector;
-  };
+  bool cartesian = op.has("indexing") && one_of(op, "indexing", {"ij", "xy"}) == "xy";
+  auto axis_of = [&](size_t vector) { return cartesian && vectors.size() > 1 && vector < 2 ? 1 - vector : vector; };
   Exprs shape(vectors.size());
   for (size_t i = 0; i < vectors.size(); ++i) {
     if (vectors[i]->shape.empty()) vectors[i] = flattened(op, vectors[i]);

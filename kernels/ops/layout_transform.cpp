@@ -5,6 +5,8 @@
 #include "ir/simplify.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/indices.h"
+#include "kernels/ops/loop_nests.h"
+#include "kernels/ops/operands.h"
 
 namespace weft::ops {
 

@@ -5,6 +5,7 @@
 #include "ir/print_loops.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/indices.h"
+#include "kernels/ops/operands.h"
 
 namespace weft::ops {
 

@@ -2,8 +2,8 @@
 // other. A thread writes one short piece of a merged run, and finds where its inputs start by binary search.
 #include "kernels/ops/merge_sort.h"
 
-#include "ir/simplify.h"
 #include "kernels/ops/indices.h"
+#include "kernels/ops/loop_nests.h"
 #include "kernels/ops/scalar_functions.h"
 
 namespace weft::ops {

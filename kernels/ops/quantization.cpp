@@ -1,8 +1,6 @@
 // Conversions between real numbers and integers that stand for scale * (integer - zero_point).
-#include "ir/print_loops.h"
-#include "ir/simplify.h"
 #include "kernels/ops/families.h"
-#include "kernels/ops/indices.h"
+#include "kernels/ops/operands.h"
 
 namespace weft::ops {
 
@@ -30,8 +28,7 @@ Expr saturated(DType dtype, const Expr& value) {
 }
 
 Results quantize(OpCall& op) {
-  Buffer data = op.tensor("data");
-  if (!is_float(data->dtype)) fail("expected floating-point data, found {}", type_text(data));
+  Buffer data = float_tensor(op, "data");
   DType dtype = op.dtype("out_dtype");
   DType wide = accumulator_type(data->dtype);
   // Between halves the quotient is a half, which decides the ties.

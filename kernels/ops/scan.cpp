@@ -2,8 +2,9 @@
 // those before it.
 #include "kernels/ops/scan.h"
 
-#include "ir/simplify.h"
 #include "kernels/ops/indices.h"
+#include "kernels/ops/loop_nests.h"
+#include "kernels/ops/operands.h"
 
 namespace weft::ops {
 

@@ -1,10 +1,11 @@
 // Operators that order elements, or find them.
-#include "ir/print_loops.h"
 #include "ir/simplify.h"
 #include "kernels/ops/compaction.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/indices.h"
+#include "kernels/ops/loop_nests.h"
 #include "kernels/ops/merge_sort.h"
+#include "kernels/ops/operands.h"
 #include "kernels/ops/scan.h"
 
 namespace weft::ops {
@@ -55,21 +56,23 @@ class Ranking {
 
 Results topk(OpCall& op) {
   Ranking best(op, op.tensor("data"), op.flag("largest"), op.integer("k"));
-  std::string wanted = op.text("ret_type");
+  std::string wanted = one_of(op, "ret_type", {"both", "values", "indices"});
   if (wanted == "values") return best.values();
   if (wanted == "indices") return best.indices();
-  if (wanted != "both") fail("expected \"both\", \"values\" or \"indices\" for ret_type, found {}", quote(wanted));
   return std::vector{best.values(), best.indices()};
 }
 
 // For each point of `shape`, at how many of `length` positions `holds` is true. Those must come before the others.
 Buffer binary_search(OpCall& op, const Exprs& shape, const Expr& length,
                      const std::function<Expr(const Exprs& at, const Expr& position)>& holds) {
-  Expr steps = simplify(bit_width(length));
-  return op.fold(shape, {steps}, {0}, [&](const Exprs& at, const Exprs& step, const Exprs& found) {
-    Expr last = found[0] + binary(Op::Shl, 1, steps - 1 - step[0]) - 1;
-    return Exprs{select((last < length) & holds(at, clamped(last, length)), last + 1, found[0])};
-  })[0];
+  auto halve = [&](const Exprs& at, const Exprs& step, const Exprs& found) {
+    Expr undecided = binary(Op::Shr, length, step[0]);
+    Expr half = binary(Op::Shr, undecided, 1);
+    // There is no step without a position, but the guard pass cannot see that.
+    Expr passes = if_then_else(0 < length, holds(at, clamped(found[0] + half, length)), boolean(false));
+    return Exprs{select(passes, found[0] + undecided - half, found[0])};
+  };
+  return op.fold(shape, {bit_width(length)}, {0}, halve)[0];
 }
 
 Results bucketize(OpCall& op) {
@@ -89,7 +92,7 @@ Results bucketize(OpCall& op) {
 }
 
 Results multinomial_from_uniform(OpCall& op) {
-  Buffer probabilities = op.tensor("prob");
+  Buffer probabilities = float_tensor(op, "prob");
   Buffer samples = op.tensor("uniform_sample");
   Buffer rows = index_argument(op, "sample_indices");
   expect_rank(probabilities, 2, "prob");
