@@ -77,10 +77,20 @@ Expr clamped(const Expr& index, const Expr& extent) { return maximum(minimum(ind
 
 Expr is_within(const Expr& index, const Expr& extent) { return (0 <= index) & (index < extent); }
 
-Expr bit_width(const Expr& size) {
+Expr bit_width(OpCall& op, const Expr& size) {
   Expr width = 0;
   for (int bit = 0; bit < kExtentBits; ++bit) width = width + cast(DType::Int64, Expr(int64_t{1} << bit) <= size);
-  return width;
+  if (width.is(Op::Const)) return width;
+  // Under a name of its own, since every proof that met the sum would go through its terms.
+  Buffer holder = make_buffer("bits", DType::Int64, {});
+  op.add({Pack{{width}}, {}, {}, {}, {holder}});
+  return read_size(op, holder);
+}
+
+Expr repeated_extent(OpCall& op, const Expr& extent, const Expr& repeats) {
+  op.require(extent <= floor_div(INT64_MAX, maximum(repeats, 1)), "cannot repeat an extent of {0} {1} times", extent,
+             repeats);
+  return extent * repeats;
 }
 
 Expr read_size(OpCall& op, const Buffer& tensor, int64_t position) {

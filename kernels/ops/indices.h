@@ -24,8 +24,10 @@ Expr slice_length(const Expr& start, const Expr& stop, int64_t step);
 /// The nearest index on an axis of `extent`. An index that is right by construction needs no check after this.
 Expr clamped(const Expr& index, const Expr& extent);
 Expr is_within(const Expr& index, const Expr& extent);
-/// The number of bits in a size, as an expression that the VM can compute.
-Expr bit_width(const Expr& size);
+/// The number of bits in a size: a constant, or else a new size.
+Expr bit_width(OpCall& op, const Expr& size);
+/// `extent` times `repeats`, which must not overflow.
+Expr repeated_extent(OpCall& op, const Expr& extent, const Expr& repeats);
 
 /// Binds a new size to an element of `tensor`, which must not be negative.
 Expr read_size(OpCall& op, const Buffer& tensor, int64_t position = 0);

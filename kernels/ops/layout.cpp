@@ -194,7 +194,7 @@ Results repeat(OpCall& op) {
   Buffer x = op.has("axis") ? op.tensor("data") : flattened(op, op.tensor("data"));
   size_t axis = op.has("axis") ? op.axis("axis", x->shape.size()) : 0;
   Expr repeats = extent_argument(op, "repeats");
-  return op.compute(replaced(x->shape, axis, x->shape[axis] * repeats), [&](const Exprs& at) {
+  return op.compute(replaced(x->shape, axis, repeated_extent(op, x->shape[axis], repeats)), [&](const Exprs& at) {
     return load(x, replaced(at, axis, floor_div(at[axis], maximum(repeats, 1))));
   });
 }
@@ -204,7 +204,8 @@ Results tile(OpCall& op) {
   Exprs shape = shape_argument(op, "repeats");
   if (shape.size() < x->shape.size()) shape.insert(shape.begin(), x->shape.size() - shape.size(), 1);
   size_t added = shape.size() - x->shape.size();
-  for (size_t axis = 0; axis < x->shape.size(); ++axis) shape[added + axis] = shape[added + axis] * x->shape[axis];
+  for (size_t axis = 0; axis < x->shape.size(); ++axis)
+    shape[added + axis] = repeated_extent(op, x->shape[axis], shape[added + axis]);
   return op.compute(shape, [&](const Exprs& at) {
     Exprs indices;
     for (const Expr& extent : x->shape) indices.push_back(floor_mod(at[added + indices.size()], extent));

@@ -16,7 +16,10 @@ namespace {
 
 // One more than the highest value of `index`. A remainder takes room for all its values, even on a shorter axis.
 Expr extent_for(const Expr& index, const Axes& axes) {
-  Facts facts(axes);
+  // Nothing has a bound inside an empty loop, so a size stands in for each extent of 0.
+  Facts facts;
+  Expr zero = size_var("zero");
+  for (const Axis& axis : axes) facts.enter_loop({axis.var, axis.extent.is(0) ? zero : axis.extent});
   Expr padded = rewrite(index, [&](const Expr& part) {
     if (!part.is(Op::FloorMod)) return part;
     facts.enter_loop(make_axis("remainder", part[1]));
@@ -24,7 +27,7 @@ Expr extent_for(const Expr& index, const Axes& axes) {
   });
   std::optional<Polynomial> highest = facts.bound(facts.exact(padded), true);
   if (!highest || !highest->expr()->is_index) fail("cannot tell how far {} reaches", size_text(index));
-  return simplify(maximum(highest->expr() + 1, 0));
+  return simplify(maximum(substitute(highest->expr(), {{zero, 0}}) + 1, 0));
 }
 
 // Adds to `found` what each variable gains if `index` is `value`. This guesses that sums are positional notation.

@@ -23,13 +23,13 @@ struct Item {
 
 class MergeSort {
  public:
-  MergeSort(Buffer keys, Expr wanted, Buffer further_keys)
+  MergeSort(OpCall& op, Buffer keys, Expr wanted, Buffer further_keys)
       : input_(std::move(keys)),
         further_keys_(std::move(further_keys)),
         length_(input_->shape.back()),
         wanted_(std::move(wanted)),
         rows_(part_of(input_->shape, 0, input_->shape.size() - 1)),
-        passes_(bit_width(floor_div(length_ - 1, kPiece))) {
+        passes_(bit_width(op, floor_div(length_ - 1, kPiece))) {
     Exprs shape = inserted(input_->shape, 0, passes_.is(0) ? 1 : 2);
     keys_ = make_buffer("keys", input_->dtype, shape);
     bool narrow = length_.as_int().value_or(INT64_MAX) <= INT32_MAX;
@@ -156,7 +156,7 @@ Expr sort_key(const Expr& value, bool descending) {
 }
 
 Buffer sorted_positions(OpCall& op, const Buffer& keys, const Expr& wanted, const Buffer& further_keys) {
-  return MergeSort(keys, wanted, further_keys).build(op);
+  return MergeSort(op, keys, wanted, further_keys).build(op);
 }
 
 }  // namespace weft::ops

@@ -72,7 +72,7 @@ Buffer binary_search(OpCall& op, const Exprs& shape, const Expr& length,
     Expr passes = if_then_else(0 < length, holds(at, clamped(found[0] + half, length)), boolean(false));
     return Exprs{select(passes, found[0] + undecided - half, found[0])};
   };
-  return op.fold(shape, {bit_width(length)}, {0}, halve)[0];
+  return op.fold(shape, {bit_width(op, length)}, {0}, halve)[0];
 }
 
 Results bucketize(OpCall& op) {

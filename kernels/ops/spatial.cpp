@@ -6,6 +6,7 @@
 
 #include "ir/simplify.h"
 #include "kernels/ops/indices.h"
+#include "kernels/ops/operands.h"
 
 namespace weft::ops {
 
