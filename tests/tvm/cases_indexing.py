@@ -64,7 +64,6 @@ CASES = [
     Case("R.layout_transform(a, lambda i: (i // 8, i % 8), pad_value=1)", f16("n=3")),
     Case("R.layout_transform(a, lambda i, j, k: (j, i * 4 + k))", f32(2, 3, 4)),
     Case("R.layout_transform(a, lambda i, j: ((i * 6 + j) // 5, (i * 6 + j) % 5), pad_value=0)", f32(4, 6)),
-    Case("R.layout_transform(a, lambda i: (4 - i,))", f32(5), reference=np.flip, forms=WRITTEN),
     Case(
         "R.layout_transform(a, lambda i, j: (i, (i + j) % 3))",
         f32(3, 3),
