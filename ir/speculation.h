@@ -11,4 +11,7 @@ bool may_divide_by_zero(const Expr& expr);
 /// Divides by 1 where `expr` would divide by 0, and is otherwise equal to it.
 Expr with_safe_divisors(const Expr& expr);
 
+/// Whether `expr` multiplies as a hash does. That wraps in a kernel, but is an error in the VM's size arithmetic.
+bool may_wrap(const Expr& expr);
+
 }  // namespace weft::ir

@@ -126,11 +126,13 @@ class Guard {
 
   // The highest or lowest value that `index` really takes, in terms of sizes alone. Null if that is not known.
   Expr extreme_value(const Expr& index, bool upper) const {
-    if (!index->is_index) return {};
+    if (!index->is_index || may_wrap(index)) return {};
     Polynomial value = facts_.exact(index);
     for (const Axis& loop : facts_.loops()) {
       std::optional<Polynomial> slope = value.slope(loop.var);
-      if (!slope || uses_loops(slope->expr()) || !loop.extent->is_index || uses_loops(loop.extent)) return {};
+      if (!slope || uses_loops(slope->expr()) || !loop.extent->is_index || uses_loops(loop.extent) ||
+          may_wrap(loop.extent))
+        return {};
     }
     std::optional<Polynomial> extreme = facts_.bound(value, upper);
     return extreme ? extreme->expr() : Expr();

@@ -69,7 +69,8 @@ class Counter {
 }  // namespace
 
 bool is_known(const Expr& expr, const Exprs& known) {
-  return expr->is_index && !any_node(expr, [&](const Expr& node) { return node.is(Op::Var) && !has(known, node); });
+  return expr->is_index && !may_wrap(expr) &&
+         !any_node(expr, [&](const Expr& node) { return node.is(Op::Var) && !has(known, node); });
 }
 
 Expr count_operations(const Body& body, const Exprs& known) {

@@ -104,7 +104,7 @@ class GpuScheduler {
   std::optional<Sweep> as_sweep(const Stmt& stmt) {
     if (!stmt.as<For>()) return std::nullopt;
     Sweep sweep = find_parallel_axes(*stmt.as<For>(), facts_);
-    auto launchable = [&](const Axis& axis) { return is_vm_expression(axis.extent); };
+    auto launchable = [&](const Axis& axis) { return is_vm_expression(axis.extent) && !may_wrap(axis.extent); };
     return !sweep.axes.empty() && std::ranges::all_of(sweep.axes, launchable) ? std::optional(sweep) : std::nullopt;
   }
 
@@ -114,7 +114,9 @@ class GpuScheduler {
 
   // Whether some sweep inside `loop` has enough work to pay for a launch on every turn.
   bool is_worth_repeating(const For& loop) {
-    if (!is_vm_expression(loop.axis.extent) || jumps_out(loop.body) || binds_names(loop.body)) return false;
+    if (!is_vm_expression(loop.axis.extent) || may_wrap(loop.axis.extent) || jumps_out(loop.body) ||
+        binds_names(loop.body))
+      return false;
     Facts::Scope scope(facts_);
     facts_.enter_loop(loop.axis);
     return std::ranges::any_of(loop.body, [&](const Stmt& stmt) {

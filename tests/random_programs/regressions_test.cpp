@@ -104,6 +104,18 @@ TEST_P(Regressions, LocalArrayMayHaveABoundedSizeFromData) {
                      three({1, 2, 3})));
 }
 
+TEST_P(Regressions, HashOfASizeWraps) {
+  // 3 * 6364136223846793005 wraps to 645664597830827399.
+  EXPECT_TRUE(agrees(run_loops(R"(
+        for i in range(m):
+            B[i] = A[m * 6364136223846793005 % 10 - 8])"),
+                     three({2, 2, 2})));
+  EXPECT_TRUE(agrees(run_loops(R"(
+        for i in range(m * 6364136223846793005 % 10 - 7):
+            B[i] = A[i])"),
+                     three({1, 2, 0})));
+}
+
 WEFT_ON_EACH_BACKEND(Regressions);
 
 }  // namespace
