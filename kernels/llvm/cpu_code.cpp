@@ -86,7 +86,7 @@ void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
 
 void check_imports(llvm::StringRef bytes) {
 #define WEFT_NAME(name) #name,
-#define WEFT_BOTH_NAMES(name) #name, #name "f",
+#define WEFT_BOTH_NAMES(name) WEFT_NAME(name) WEFT_NAME(name##f)
   static const std::set<llvm::StringRef> allowed = {
       WEFT_UNARY_MATH_IMPORTS(WEFT_BOTH_NAMES) WEFT_BINARY_MATH_IMPORTS(WEFT_BOTH_NAMES) WEFT_OTHER_IMPORTS(WEFT_NAME)};
   auto object = llvm::cantFail(llvm::object::ObjectFile::createObjectFile({bytes, "kernels"}));
