@@ -77,6 +77,12 @@ Results layout_transform(OpCall& op) {
     return source;
   };
   Facts facts(axes);
+  for (const Expr& target : targets) {
+    if (facts.proves(0 <= target)) continue;
+    std::optional<Polynomial> least = facts.bound(facts.exact(target), false);
+    if (least)
+      op.require((0 <= least->expr()) | eq(element_count(x), 0), "index_map gives the index {0}", least->expr());
+  }
   ExprMap<Expr> round_trip = source_of(targets);
   if (std::ranges::all_of(vars, [&](const Expr& var) { return simplify(round_trip[var] - var, facts).is(0); })) {
     return op.compute(shape, [&](const Exprs& at) {
