@@ -24,7 +24,7 @@ struct CompileOptions {
 struct Tolerance {
   /// By default, what a few roundings in the type add up to.
   std::optional<double> rtol;
-  /// By default, rtol times the root mean square of the expected values, since sums cancel.
+  /// By default, rtol times the typical size of the expected values, since sums cancel.
   std::optional<double> atol;
 };
 
@@ -34,7 +34,7 @@ struct Observation {
   std::string name;
   /// Its position among the outputs of the call that made it.
   int item = 0;
-  /// The kernel that made it, as a diagnostic: "path:line:column: kernel NAME (lines ...)", then the line.
+  /// Unless it was asked for by name, what made it: "path:line:column: kernel NAME (line N)", then that line.
   std::string origin;
   /// On the host.
   Tensor value;
@@ -57,7 +57,8 @@ class Program {
   virtual std::string check(const std::string& function, const std::vector<Tensor>& inputs,
                             const std::vector<Tensor>& results, const VMOptions& options,
                             const Tolerance& tolerance) const = 0;
-  /// Runs a function, showing `observer` the values of the given names or, with none, every output of every kernel.
+  /// Runs a function, showing `observer` the values of the given names or, with none, those of every operator and
+  /// kernel.
   virtual void observe(const std::string& function, const std::vector<Tensor>& inputs, const VMOptions& options,
                        const std::vector<std::string>& names,
                        const std::function<void(const Observation&)>& observer) const = 0;
