@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <unordered_set>
 
@@ -13,12 +14,12 @@ namespace {
 void prune_nodes(Block& block) {
   std::unordered_set<Buffer> needed(block.results.begin(), block.results.end());
   std::vector<Node> kept;
-  for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
-    if (!has_effect(*node) &&
-        std::ranges::none_of(node->outputs, [&](const Buffer& output) { return needed.contains(output); }))
+  for (Node& node : std::views::reverse(block.nodes)) {
+    if (!has_effect(node) &&
+        std::ranges::none_of(node.outputs, [&](const Buffer& output) { return needed.contains(output); }))
       continue;
-    for (const Buffer& input : tensors_read(*node)) needed.insert(input);
-    kept.push_back(std::move(*node));
+    for (const Buffer& input : tensors_read(node)) needed.insert(input);
+    kept.push_back(std::move(node));
   }
   block.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
 }
