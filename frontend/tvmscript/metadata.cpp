@@ -1,6 +1,5 @@
 #include "frontend/tvmscript/metadata.h"
 
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "vm/base/shape.h"
@@ -50,7 +49,7 @@ template <class T>
 T take(std::string_view& bytes) {
   if (bytes.size() < sizeof(T)) fail("the metadata is damaged: a tensor is cut short");
   T value;
-  std::memcpy(&value, bytes.data(), sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
   bytes.remove_prefix(sizeof(T));
   return value;
 }
