@@ -47,14 +47,22 @@ void find_boundary(Region& region, std::unordered_map<Buffer, int>& readers) {
   }
 }
 
+Plan write_plan(const Region& region, DeviceKind device, const Targets& targets) {
+  Plan plan{device};
+  for (const Node* kernel : region.kernels) {
+    plan.schedules.push_back(device == DeviceKind::Cpu ? schedule_for_cpu(*kernel, targets)
+                                                       : schedule_for_gpu(*kernel));
+  }
+  return plan;
+}
+
 void write_plans(Region& region, const Targets& targets) {
-  for (DeviceKind device : {DeviceKind::Cpu, DeviceKind::Cuda}) {
-    if (device == DeviceKind::Cpu ? targets.cpu_level == 0 : !targets.cuda) continue;
-    Plan& plan = region.plans.emplace_back(Plan{device});
-    for (const Node* kernel : region.kernels) {
-      plan.schedules.push_back(device == DeviceKind::Cpu ? schedule_for_cpu(*kernel, targets)
-                                                         : schedule_for_gpu(*kernel));
-    }
+  if (targets.cpu_level > 0) region.plans.push_back(write_plan(region, DeviceKind::Cpu, targets));
+  try {
+    if (targets.cuda) region.plans.push_back(write_plan(region, DeviceKind::Cuda, targets));
+  } catch (const LocatedError&) {
+    // What the GPU cannot run still runs on the CPU.
+    if (region.plans.empty()) throw;
   }
 }
 
