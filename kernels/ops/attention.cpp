@@ -15,7 +15,7 @@ using namespace ir;
 
 namespace {
 
-enum AttentionAxis : size_t { kBatch, kPosition, kHead, kFeature, kRank };
+enum AttentionAxis : uint8_t { kBatch, kPosition, kHead, kFeature, kRank };
 
 /// The score at (batch, head, query, key), given the scaled product there.
 using Scoring = std::function<Expr(const Exprs& at, const Expr& product)>;

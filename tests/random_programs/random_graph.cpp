@@ -161,6 +161,7 @@ Term GraphWriter::as(DType dtype, Term x) {
   return named({str("R.astype({}, \"{}\")", x.text, dtype_name(dtype)), dtype, x.bound, x.shape});
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it has the signature of the operators beside it
 Term GraphWriter::kernel_call(Term x) {
   bool in_place = random_.one_in(5);
   std::vector<Term> inputs = {x};

@@ -533,7 +533,8 @@ class KernelWriter : ExpressionWriter {
     Extents shape = domain();
     Extents folded;
     while (!shape.empty() && (folded.empty() || random_.one_in(4))) {
-      auto axis = shape.begin() + (random_.one_in(2) ? std::ssize(shape) - 1 : random_.below(shape.size()));
+      auto axis = shape.begin() +
+                  (random_.one_in(2) ? std::ssize(shape) - 1 : static_cast<ptrdiff_t>(random_.below(shape.size())));
       folded.push_back(*axis);
       shape.erase(axis);
     }

@@ -58,7 +58,7 @@ Term GraphWriter::choice(Term x) {
   return named({str("R.where({}, {}, {})", mask.text, a.text, b.text), x.dtype, std::max(a.bound, b.bound), x.shape});
 }
 
-Term GraphWriter::conversion(Term x) { return as(random_.dtype(), x); }
+Term GraphWriter::conversion(Term x) { return as(random_.dtype(), std::move(x)); }
 
 Term GraphWriter::transposition(Term x) {
   std::vector<size_t> order(x.shape.size());
@@ -292,7 +292,7 @@ Term GraphWriter::window(Term x) {
     filter[0] = Extent::of(random_.between(1, 3));
     filter[1] = x.shape[1];
     Term weight = source(x.dtype, filter);
-    double gain = weight.bound * static_cast<double>(most_points(filter) / filter[0].most());
+    double gain = weight.bound * static_cast<double>(most_points(filter)) / static_cast<double>(filter[0].most());
     x = within(x, exact_limit(x.dtype) / gain);
     x.text = str("R.nn.conv{}d({}, {}, {})", rank, x.text, weight.text, options);
     x.bound *= gain;
@@ -322,7 +322,7 @@ Term GraphWriter::random_operator(Term x) {
       &G::broadcast, &G::transposition, &G::transposition, &G::concatenation, &G::reduction, &G::reduction,
       &G::reduction, &G::matmul,        &G::matmul,        &G::scan,          &G::sort,      &G::gather,
       &G::scatter,   &G::rearrangement, &G::padding,       &G::window};
-  return (this->*random_.pick(kOperators))(x);
+  return (this->*random_.pick(kOperators))(std::move(x));
 }
 
 }  // namespace weft::testing
