@@ -74,6 +74,19 @@ double host_copy_rate() {
   });
 }
 
+struct Round {
+  Timing call;
+  double copy_rate = 0;
+};
+
+// A shared machine's bandwidth drifts from second to second, so the two take turns, and the median round counts.
+Round time_beside_host_copy(const std::function<void()>& call) {
+  std::array<Round, 3> rounds;
+  for (Round& round : rounds) round = {time_calls(call, kTimer), host_copy_rate()};
+  std::ranges::sort(rounds, {}, [](const Round& round) { return round.call.median_us * round.copy_rate; });
+  return rounds[1];
+}
+
 // Straight through the driver, in the context that the VM has left current.
 std::string gpu_floors() {
   using vm::CudaDriver;
@@ -115,7 +128,8 @@ void run(const std::string& file, const InputOptions& given, const std::string& 
   auto call = [&] { function.call(inputs, results, resident ? ResultsOn::Gpu : ResultsOn::Host); };
 
   call();
-  std::vector<std::string> fields = {str(R"("call": {})", json(time_calls(call, kTimer)))};
+  Round round = resident ? Round{time_calls(call, kTimer)} : time_beside_host_copy(call);
+  std::vector<std::string> fields = {str(R"("call": {})", json(round.call))};
   if (resident) {
     auto queue = [&] {
       for (int i = 0; i < kQueuedCalls; ++i) function.enqueue(inputs, results);
@@ -133,7 +147,7 @@ void run(const std::string& file, const InputOptions& given, const std::string& 
   fields.push_back(str(R"("launches_per_call": {}, "ran_on": "{}", "gpu_opened": {})", launches,
                        used_gpu ? "cuda" : "cpu", driver_is_loaded()));
   if (!output.empty()) write_results(output, results);
-  fields.push_back(resident ? gpu_floors() : str(R"("copy_gb_per_s": {})", host_copy_rate()));
+  fields.push_back(resident ? gpu_floors() : str(R"("copy_gb_per_s": {})", round.copy_rate));
   write_to_stdout("{" + join(fields) + "}\n");
 }
 
