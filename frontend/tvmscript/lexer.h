@@ -1,6 +1,7 @@
 // Splits Python text into logical lines of tokens. It accepts any Python, since the host code has to be got past.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "ir/source.h"
