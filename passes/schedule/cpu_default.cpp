@@ -8,6 +8,7 @@
 #include "ir/stage_loops.h"
 #include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
+#include "passes/schedule/last_rules.h"
 #include "passes/schedule/vectorize.h"
 
 namespace weft::passes {
@@ -172,13 +173,8 @@ class CpuScheduler {
 
 }  // namespace
 
-Schedule schedule_for_cpu(const Node& node, const Targets& targets) {
-  if (!targets.plain_loops) return CpuScheduler(node, targets.cpu_level).run(node);
-  Body body = loops_of(node);
-  make_serial(body);
-  Facts facts;
-  flatten_accesses(body, facts);
-  return {"plain loops", {{std::move(body)}}, {}};
+Schedule cpu_default(const Node& node, const Targets& targets) {
+  return CpuScheduler(node, targets.cpu_level).run(node);
 }
 
 }  // namespace weft::passes

@@ -10,6 +10,7 @@
 #include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/gpu_block_per_point.h"
+#include "passes/schedule/last_rules.h"
 #include "passes/schedule/vectorize.h"
 
 namespace weft::passes {
@@ -224,6 +225,6 @@ class GpuScheduler {
 
 }  // namespace
 
-Schedule schedule_for_gpu(const Node& node) { return GpuScheduler(node).run(); }
+Schedule gpu_default(const Node& node) { return GpuScheduler(node).run(); }
 
 }  // namespace weft::passes

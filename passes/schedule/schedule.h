@@ -35,6 +35,8 @@ struct Schedule {
   std::vector<Step> steps;
   /// Memory that the steps need besides the node's own tensors.
   std::vector<ir::Buffer> workspace;
+  /// For people: why the node fell to the last rule, if that is likely to cost it speed.
+  std::string fallback_reason;
 };
 
 Schedule schedule_for_cpu(const ir::Node& node, const Targets& targets);
