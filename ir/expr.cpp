@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <numeric>
 #include <unordered_set>
 
 #include "ir/arithmetic.h"
@@ -57,7 +58,7 @@ Expr trivial_form(const ExprNode& node) {
 }
 
 Expr finish(ExprNode node) {
-  if (node.op != Op::Ramp && node.op != Op::Broadcast && !node.operands.empty()) {
+  if (node.op != Op::Ramp && node.op != Op::Broadcast && node.op != Op::Shuffle && !node.operands.empty()) {
     node.lanes = 1;
     for (const Expr& operand : node.operands) node.lanes = std::max(node.lanes, operand->lanes);
   }
@@ -280,6 +281,25 @@ Expr broadcast(const Expr& value, int lanes) {
 
 Expr is_aligned(Buffer buffer, int64_t bytes) {
   return Expr(ExprNode{.op = Op::IsAligned, .dtype = DType::Bool, .value = {bytes}, .buffer = std::move(buffer)});
+}
+
+Expr shuffle(const Expr& first, const Expr& second, const std::vector<int>& positions) {
+  invariant(first->lanes == second->lanes && first->lanes > 1 && first->lanes <= 128, "these cannot be shuffled");
+  return finish({.op = Op::Shuffle,
+                 .dtype = first->dtype,
+                 .lanes = static_cast<int>(positions.size()),
+                 .operands = {first, second},
+                 .text = {positions.begin(), positions.end()}});
+}
+
+Expr some_lanes(const Expr& vector, int first, int count) {
+  std::vector<int> positions(count);
+  std::iota(positions.begin(), positions.end(), first);
+  return count == vector->lanes ? vector : ir::shuffle(vector, vector, positions);
+}
+
+Expr exchange(const Expr& value, int thread_bits) {
+  return finish({.op = Op::Exchange, .dtype = value->dtype, .operands = {value, thread_bits}});
 }
 
 Expr product(const Exprs& factors) {

@@ -57,6 +57,11 @@ enum class Op : uint8_t {
   Broadcast,
   /// Whether `buffer` starts at a multiple of `value` bytes.
   IsAligned,
+  /// Lanes picked from two vectors laid end to end. Each byte of `text` is the position of one.
+  Shuffle,
+  /// (value, bits): the value in the GPU thread whose number differs from this one's by those bits, within a warp.
+  /// It is the whole of a Let that every thread of the block reaches.
+  Exchange,
 };
 
 enum class VarKind : uint8_t {
@@ -190,6 +195,10 @@ Expr check(const Expr& condition, const Expr& value, std::string message, const 
 Expr ramp(const Expr& first, const Expr& step, int lanes);
 Expr broadcast(const Expr& value, int lanes);
 Expr is_aligned(Buffer buffer, int64_t bytes);
+Expr shuffle(const Expr& first, const Expr& second, const std::vector<int>& positions);
+/// `count` lanes of `vector`, from lane `first` on.
+Expr some_lanes(const Expr& vector, int first, int count);
+Expr exchange(const Expr& value, int thread_bits);
 
 inline Expr operator+(const Expr& a, const Expr& b) { return binary(Op::Add, a, b); }
 inline Expr operator-(const Expr& a, const Expr& b) { return binary(Op::Sub, a, b); }

@@ -46,6 +46,8 @@ struct Frame {
 
 enum class Flow : uint8_t { Next, Break, Continue };
 
+bool is_exchange(const Stmt& stmt) { return stmt.as<Let>() && stmt.as<Let>()->value.is(Op::Exchange); }
+
 class Interpreter {
  public:
   explicit Interpreter(const Bindings& bindings) : bindings_(bindings) {}
@@ -93,7 +95,7 @@ class Interpreter {
   Steps resolve(const Body& body) {
     Steps steps;
     for (const Stmt& stmt : body) {
-      Step& step = steps.emplace_back(Step{&stmt, 0, stmt.as<Barrier>() != nullptr});
+      Step& step = steps.emplace_back(Step{&stmt, 0, stmt.as<Barrier>() != nullptr || is_exchange(stmt)});
       for (const Expr* expr : own_exprs(stmt)) step.exprs.push_back(resolve(*expr));
       if (const auto* loop = stmt.as<For>()) step.slot = var_slot(loop->axis.var, true);
       if (const auto* let = stmt.as<Let>()) step.slot = var_slot(let->var, true);
@@ -153,6 +155,11 @@ class Interpreter {
         return operand(1);
       case Op::Ramp: return wrap_integer(code.expr->dtype, operand(0).as_unsigned() + lane * operand(1).as_unsigned());
       case Op::Broadcast: return operand(0);
+      case Op::Shuffle: {
+        int position = static_cast<uint8_t>(code.expr->text[lane]);
+        return value_of(code.operands[position / code.expr[0]->lanes], frame, position % code.expr[0]->lanes);
+      }
+      case Op::Exchange: broken_invariant("an exchange is not a statement of its own");
       case Op::IsAligned:
         return {reinterpret_cast<intptr_t>(frame.arrays[code.slot]->memory.data) % code.value.bits == 0 ? 1 : 0};
       default: {
@@ -274,6 +281,10 @@ class Interpreter {
         while (uniform_value(step.exprs[0], threads) != 0) execute_together(step.bodies[0], threads);
       } else if (step.stmt->as<If>()) {
         execute_together(step.bodies[uniform_value(step.exprs[0], threads) != 0 ? 0 : 1], threads);
+      } else if (is_exchange(*step.stmt)) {
+        const Code& code = step.exprs[0];
+        for (size_t i = 0; i < threads.size(); ++i)
+          threads[i].vars[step.slot] = value_of(code.operands[0], threads.at(i ^ code.operands[1].value.as_unsigned()));
       } else {
         for (Frame& thread : threads) ++thread.actor.phase;
       }

@@ -87,6 +87,10 @@ class ExprPrinter {
       case Op::Ramp: return str("T.Ramp({}, {})", operands(), expr->lanes);
       case Op::Broadcast: return str("T.Broadcast({}, {})", operands(), expr->lanes);
       case Op::IsAligned: return str("T.is_aligned({}, {})", name(expr->buffer), expr->value.bits);
+      case Op::Shuffle:
+        return str("T.Shuffle([{}], [{}])", operands(),
+                   join_each(expr->text, [](char position) { return std::to_string(static_cast<uint8_t>(position)); }));
+      case Op::Exchange: return str("T.warp_exchange({})", operands());
       default: return str("{}({})", text, operands());
     }
   }
@@ -163,7 +167,7 @@ class FunctionPrinter {
   std::string text(const Expr& expr) { return print(expr, names_); }
 
   void print_loop(const For& loop) {
-    static constexpr std::array kKinds = {"range({})", "T.unroll({})", "T.parallel({})",
+    static constexpr std::array kKinds = {"range({})", "T.unroll({})", "T.vectorized({})", "T.parallel({})",
                                           "T.thread_binding({}, thread=\"blockIdx.x\")",
                                           "T.thread_binding({}, thread=\"threadIdx.x\")"};
     std::string range = str(fmt::runtime(kKinds[static_cast<size_t>(loop.kind)]), text(loop.axis.extent));

@@ -20,6 +20,8 @@ using Axes = std::vector<Axis>;
 enum class LoopKind : uint8_t {
   Serial,
   Unrolled,
+  /// A constant number of independent iterations, which a schedule will turn into lanes if it can.
+  Vector,
   /// The iterations are independent, and may be shared among CPU threads.
   Parallel,
   /// A GPU kernel is a loop over blocks that holds a loop over threads.

@@ -132,6 +132,7 @@ std::string operation(const Expr& expr, const std::vector<std::string>& in) {
     case Op::LeadingZeros: return str("{}(__clzll({}({})) - {})", type, bits_type, in[0], 64 - width);
     case Op::Math: return str("{}{}({})", expr->text == "roundeven" ? "rint" : expr->text, suffix, join(in));
     case Op::Select: return str("({} ? {} : {})", in[0], in[1], in[2]);
+    case Op::Exchange: return str("{}(__shfl_xor_sync(~0u, +{}, {}))", type, in[0], *expr[1].as_int());
     default: break;
   }
   // Signed overflow is undefined in C++, so arithmetic that may wrap is unsigned.
@@ -200,11 +201,13 @@ class KernelWriter {
     return str("Wide<{}, {}>", type_name(access->dtype, true), access->lanes);
   }
 
+  // The mask of an aligned access is the same in every lane.
   Lanes load(const Expr& access) {
     Lanes lanes;
     if (access->access.aligned) {
-      std::string whole = temporary("const " + wide_type(access), str("*(const {}*)({} + {})", wide_type(access),
-                                                                      name(access->buffer), scalar(access[0][0])));
+      std::string there = str("*(const {}*)({} + {})", wide_type(access), name(access->buffer), scalar(access[0][0]));
+      std::string whole = temporary(wide_type(access), access->access.masked ? "{}" : there);
+      if (access->access.masked) line(str("if ({}) {} = {};", scalar(access[1]), whole, there));
       for (int lane = 0; lane < access->lanes; ++lane)
         lanes.push_back(str("{}({}.lane[{}])", type_name(access->dtype), whole, lane));
       return lanes;
@@ -248,6 +251,12 @@ class KernelWriter {
           lanes.push_back(str("({} + {} * {})", scalar(expr[0]), lane, scalar(expr[1])));
         return lanes;
       case Op::IsAligned: return {str("(u64({}) % {} == 0)", name(expr->buffer), expr->value.bits)};
+      case Op::Shuffle: {
+        Lanes both = value(expr[0]);
+        append(both, value(expr[1]));
+        for (char position : expr->text) lanes.push_back(both[static_cast<uint8_t>(position)]);
+        return lanes;
+      }
       case Op::Check:
         braces(str("if (!{})", scalar(expr[0])), [&] {
           line(str("return report(record, first_check + {}, {}, {});", check_number(messages_, expr), scalar(expr[2]),
@@ -319,7 +328,7 @@ class KernelWriter {
                lanes.size() > 1 ? "[] = {" + join(lanes) + "}" : " = " + lanes[0]));
     } else if (const auto* allocate = stmt.as<Allocate>()) {
       const Buffer& buffer = allocate->buffer;
-      line(str("{}{} {}[{}];", buffer->scope == Scope::Shared ? "__shared__ " : "", type_name(buffer->dtype, true),
+      line(str("{}{} {}[{}];", buffer->scope == Scope::Shared ? "__shared__ __align__(16) " : "", type_name(buffer->dtype, true),
                name(buffer), std::max<int64_t>(element_count(buffer).as_int().value_or(1), 1)));
     } else if (const auto* evaluate = stmt.as<Evaluate>()) {
       value(evaluate->value);

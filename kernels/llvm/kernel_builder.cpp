@@ -20,6 +20,7 @@ namespace {
 
 // Larger arrays come from the thread's workspace, since a worker's stack is finite.
 constexpr int64_t kLargestStackBytes = 16 << 10;
+constexpr int64_t kCacheLineBytes = 64;
 
 // What the functions of one kernel share.
 struct Kernel {
@@ -109,7 +110,9 @@ class FunctionBuilder {
 
   Value* on_stack(llvm::Type* type, int64_t count) {
     llvm::IRBuilder<> entry(&function_->getEntryBlock(), function_->getEntryBlock().begin());
-    return entry.CreateAlloca(llvm::ArrayType::get(type, count));
+    llvm::AllocaInst* memory = entry.CreateAlloca(llvm::ArrayType::get(type, count));
+    if (count >= kCacheLineBytes) memory->setAlignment(llvm::Align(kCacheLineBytes));
+    return memory;
   }
 
   Value* call_service(size_t offset, llvm::Type* result, std::vector<Value*> arguments) {
@@ -264,6 +267,12 @@ class FunctionBuilder {
       case Op::Math: return call_math(expr, in);
       case Op::Select: return builder_.CreateSelect(in[0], in[1], in[2]);
       case Op::Broadcast: return builder_.CreateVectorSplat(expr->lanes, in[0]);
+      case Op::Shuffle: {
+        std::vector<int> positions;
+        for (char position : expr->text) positions.push_back(static_cast<uint8_t>(position));
+        Value* picked = builder_.CreateShuffleVector(in[0], in[1], positions);
+        return expr->lanes > 1 ? picked : builder_.CreateExtractElement(picked, uint64_t{0});
+      }
       case Op::Ramp: {
         Value* offsets = builder_.CreateMul(builder_.CreateStepVector(type_of(expr)),
                                             builder_.CreateVectorSplat(expr->lanes, in[1]));
@@ -323,8 +332,9 @@ class FunctionBuilder {
     return values_[expr.get()] = computed;
   }
 
-  void emit_while(const std::function<Value*()>& condition, const Body& body,
-                  const std::function<void()>& between_turns) {
+  // Returns the jump back to the top.
+  llvm::BranchInst* emit_while(const std::function<Value*()>& condition, const Body& body,
+                               const std::function<void()>& between_turns) {
     BasicBlock* top = new_block("loop");
     BasicBlock* inside = new_block("body");
     loops_.push_back({new_block("next"), new_block("exit")});
@@ -337,20 +347,27 @@ class FunctionBuilder {
     builder_.CreateBr(loops_.back().next_turn);
     builder_.SetInsertPoint(loops_.back().next_turn);
     between_turns();
-    builder_.CreateBr(top);
+    llvm::BranchInst* back = builder_.CreateBr(top);
     builder_.SetInsertPoint(loops_.back().exit);
     loops_.pop_back();
+    return back;
   }
 
-  void emit_loop(const Expr& var, Value* begin, Value* end, const Body& body) {
+  void emit_loop(const Expr& var, Value* begin, Value* end, const Body& body, bool unrolled = false) {
     Value* counter = on_stack(builder_.getInt64Ty(), 1);
     builder_.CreateStore(begin, counter);
-    emit_while(
+    llvm::BranchInst* back = emit_while(
         [&] {
           return builder_.CreateICmpSLT(vars_[var] = builder_.CreateLoad(builder_.getInt64Ty(), counter, var->text),
                                         end);
         },
         body, [&] { builder_.CreateStore(builder_.CreateNSWAdd(vars_[var], builder_.getInt64(1)), counter); });
+    if (!unrolled) return;
+    llvm::LLVMContext& context = builder_.getContext();
+    llvm::MDNode* hints = llvm::MDNode::getDistinct(
+        context, {nullptr, llvm::MDNode::get(context, llvm::MDString::get(context, "llvm.loop.unroll.full"))});
+    hints->replaceOperandWith(0, hints);
+    back->setMetadata(llvm::LLVMContext::MD_loop, hints);
   }
 
   void emit_parallel_loop(const For& loop) {
@@ -396,7 +413,8 @@ class FunctionBuilder {
   void emit(const Stmt& stmt) {
     if (const auto* loop = stmt.as<For>()) {
       if (loop->kind == LoopKind::Parallel) return emit_parallel_loop(*loop);
-      emit_loop(loop->axis.var, builder_.getInt64(0), value(loop->axis.extent), loop->body);
+      emit_loop(loop->axis.var, builder_.getInt64(0), value(loop->axis.extent), loop->body,
+                loop->kind == LoopKind::Unrolled);
     } else if (const auto* repeat = stmt.as<While>()) {
       emit_while([&] { return value(repeat->condition); }, repeat->body, [&] { stop_if_cancelled(); });
     } else if (const auto* choice = stmt.as<If>()) {
