@@ -5,11 +5,13 @@ import os
 import platform
 import re
 import time
+from functools import cache
 from pathlib import Path
 
 from commands import CommandError, output_of
 
-DISTRIBUTIONS = {"TVM": "apache-tvm", "PyTorch": "torch", "JAX": "jax", "NumPy": "numpy"}
+CORES = len(os.sched_getaffinity(0))
+DISTRIBUTIONS = {"TVM": "apache-tvm", "PyTorch": "torch", "JAX": "jax", "ONNX Runtime": "onnxruntime", "NumPy": "numpy"}
 
 
 def first_gpu(field: str) -> str:
@@ -20,6 +22,7 @@ def first_gpu(field: str) -> str:
         return ""
 
 
+@cache
 def compile_target(device: str) -> str:
     if device == "cpu":
         return "cpu:native"
@@ -31,7 +34,7 @@ def describe_cpu() -> str:
     info = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.*)$", info, re.MULTILINE)
     vectors = "AVX-512" if " avx512f" in info else "AVX2" if " avx2" in info else "SSE"
-    return f"{model[1].strip() if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores, {vectors}"
+    return f"{model[1].strip() if model else platform.machine()}, {CORES} cores, {vectors}"
 
 
 def version_of(distribution: str) -> str:

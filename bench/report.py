@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from results import CaseResult, Run, WeftCalls
+from goals import NOT_MEASURED, against_best_peer
+from results import CaseResult, Run, Times, Verdict, WeftCalls
 from timing import Timing
 from units import megabytes, number
 
@@ -11,8 +12,10 @@ Times are medians after warm-up, with the 10th to 90th percentile in brackets. E
 Weft is called from C++ and the peers from Python. GB/s counts each input and output once."""
 
 GPU_LEGEND = """\
-Inputs start and results stay on the GPU, except with `auto`, where both are on the host. Device time is a tenth of
-ten calls and one wait: queued for Weft, and as a CUDA graph for PyTorch."""
+Inputs start and results stay on the GPU, except with `auto`, where both are on the host. Device time is how long
+the GPU was busy with a call's kernels and copies, as CUPTI traces them for every system alike, with warm caches. "In a
+row" is a tenth of ten calls and one wait: queued, or as a CUDA graph for PyTorch. Goals go by device time, and by the
+column before it where that is missing."""
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -26,24 +29,25 @@ def spread(timing: Timing | None, unit_us: float = 1) -> str:
     return f"{median} ({low} to {high})"
 
 
-def call_table(case: CaseResult) -> str:
-    on_gpu = case.device == "cuda"
-    rows = []
-
-    def add(label: str, call: Timing, device: Timing | None) -> None:
-        times = [spread(call), spread(device)] if on_gpu else [spread(call)]
-        rows.append([label, *times, number(case.gb_per_s(device or call)), f"{call.count:,}"])
-
+def timed_rows(case: CaseResult) -> Iterator[tuple[str, Times]]:
     for weft in case.weft:
         if weft.calls:
-            add(f"Weft, `{weft.program}`", weft.calls.call, weft.calls.device)
+            yield f"Weft, `{weft.program}`", weft.calls.times
         if weft.auto:
-            add(f"Weft, `{weft.program}`, `auto` chose {weft.auto.ran_on}", weft.auto.call, None)
+            yield f"Weft, `{weft.program}`, `auto` chose {weft.auto.ran_on}", weft.auto.times
     for peer in case.peers:
-        if peer.call:
-            add(peer.label, peer.call, peer.device)
-    times = ["Call and wait, µs", "Device time, µs"] if on_gpu else ["One call, µs"]
-    return table(["System", *times, "GB/s", "Samples"], rows)
+        if peer.times:
+            yield peer.label, peer.times
+
+
+def call_table(case: CaseResult) -> str:
+    headings = ["Call and wait, µs", "In a row, µs", "Device time, µs"] if case.device == "cuda" else ["One call, µs"]
+    rows = []
+    for label, times in timed_rows(case):
+        cells = [spread(timing) for timing in (times.call, times.in_a_row, times.device)[: len(headings)]]
+        rate = case.gb_per_s(times.device or times.in_a_row or times.call)
+        rows.append([label, *cells, number(rate), f"{times.call.count:,}"])
+    return table(["System", *headings, "GB/s", "Samples"], rows)
 
 
 def floors(calls: WeftCalls) -> str:
@@ -55,7 +59,7 @@ def case_blocks(case: CaseResult) -> Iterator[str]:
     sizes = ", ".join(f"{name} = {size:,}" for name, size in case.sizes.items())
     yield f"### {case.name} on {case.device}" + (f": {sizes}" if sizes else "")
     yield call_table(case)
-    if calls := next((weft.calls for weft in case.weft if weft.calls), None):
+    if calls := next((weft.calls for weft in case.weft if weft.calls and weft.calls.copy_gb_per_s), None):
         yield floors(calls)
     processes = [
         [f"`{weft.program}`, {form}", spread(process.wall, unit_us=1e3), megabytes(process.peak_bytes)]
@@ -67,25 +71,46 @@ def case_blocks(case: CaseResult) -> Iterator[str]:
         yield table(["`vmrun`", "Process start to result, ms", "Peak memory, MB"], processes)
     problems = [f"- Weft failed on `{weft.program}`: {weft.problem}" for weft in case.weft if weft.problem]
     problems += [f"- {peer.label} failed: {peer.problem}" for peer in case.peers if peer.problem]
+    problems += [f"- {label}: {times.problem}" for label, times in timed_rows(case) if times.problem]
     if problems:
         yield "\n".join(problems)
 
 
-def goal_rows(cases: Sequence[CaseResult]) -> list[list[str]]:
-    words = {True: "yes", False: "**no**", None: ""}
-    return [
-        [f"{case.name}, {case.device}", row.goal, row.limit, f"`{row.program}`", row.measured, words[row.met]]
-        for case in cases
-        for row in case.verdicts
-    ]
+def goal_cells(verdict: Verdict) -> list[str]:
+    words = {True: ": met", False: ": **missed**", None: ""}
+    limits = [verdict.must + words[verdict.must_met], verdict.aim + words[verdict.aim_met]]
+    return [verdict.goal, verdict.program and f"`{verdict.program}`", verdict.measured, *limits]
+
+
+def goal_blocks(run: Run) -> Iterator[str]:
+    named = [(f"{case.name}, {case.device}", verdict) for case in run.cases for verdict in case.verdicts]
+    named += [(device, verdict) for device, verdicts in run.means.items() for verdict in verdicts]
+    rows = [[name, *goal_cells(verdict)] for name, verdict in named if verdict.measured != NOT_MEASURED]
+    if rows:
+        yield "### Goals"
+        yield table(["Case", "Goal", "Program", "Measured", "Must", "Aim"], rows)
+    musts = [verdict.must_met for _, verdict in named if verdict.must_met is not None]
+    aims = [verdict.aim_met for _, verdict in named if verdict.aim_met is not None]
+    unjudged = len(named) - len(rows)
+    yield f"Met: {sum(musts)} of {len(musts)} musts, {sum(aims)} of {len(aims)} aims. Not measured: {unjudged}."
+
+
+def progress_lines(case: CaseResult) -> Iterator[str]:
+    """The gist of a case, for showing as soon as it is known."""
+    for weft in case.weft:
+        words = [weft.problem]
+        if weft.calls:
+            times = weft.calls.times
+            words = [f"{number((times.device or times.in_a_row or times.call).median_us)} µs", times.problem]
+        if best := against_best_peer(case, weft):
+            words.append(best[1])
+        yield f"{case.name} on {case.device}, {weft.program}: {'; '.join(filter(None, words))}"
 
 
 def markdown(run: Run) -> str:
     blocks = ["### Machine", table(["Part", "Version"], list(run.machine.items())), LEGEND]
     if any(case.device == "cuda" for case in run.cases):
         blocks.append(GPU_LEGEND)
-    if rows := goal_rows(run.cases):
-        blocks += ["### Goals", table(["Case", "Goal", "Limit", "Program", "Measured", "Met"], rows)]
     for case in run.cases:
         blocks += case_blocks(case)
-    return "\n\n".join(blocks)
+    return "\n\n".join([*blocks, *goal_blocks(run)])

@@ -5,6 +5,22 @@ from dataclasses import dataclass, field
 
 from timing import Timing
 
+Sizes = Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Times:
+    """Of one call."""
+
+    # Until the results are complete.
+    call: Timing
+    # On the GPU: a tenth of ten calls and one wait.
+    in_a_row: Timing | None = None
+    # On the GPU: how long it was busy with kernels and copies.
+    device: Timing | None = None
+    # Why one of those is missing.
+    problem: str = ""
+
 
 @dataclass(frozen=True)
 class WeftCalls:
@@ -12,11 +28,11 @@ class WeftCalls:
 
     ran_on: str
     gpu_opened: bool
-    call: Timing
-    mallocs_per_call: float
-    launches_per_call: int
-    copy_gb_per_s: float
-    device: Timing | None = None
+    times: Times
+    # The rest only for a workload with overheads.
+    mallocs_per_call: float = 0
+    launches_per_call: int = 0
+    copy_gb_per_s: float = 0
     bare_launch: Timing | None = None
 
 
@@ -32,9 +48,9 @@ class Process:
 class WeftResult:
     program: str
     calls: WeftCalls | None = None
-    # Only in a run for CUDA.
+    # Only for a workload with overheads, in a run for CUDA.
     auto: WeftCalls | None = None
-    # Only in a run for the CPU.
+    # The same, for the CPU.
     from_source: Process | None = None
     from_compiled: Process | None = None
     problem: str = ""
@@ -46,8 +62,7 @@ class PeerResult:
 
     peer: str
     form: str = ""
-    call: Timing | None = None
-    device: Timing | None = None
+    times: Times | None = None
     problem: str = ""
 
     @property
@@ -59,19 +74,23 @@ class PeerResult:
 class Verdict:
     program: str
     goal: str
-    limit: str
+    must: str
+    aim: str
     measured: str
     # None when there is nothing to judge by, such as a peer that is not installed.
-    met: bool | None
+    must_met: bool | None
+    aim_met: bool | None
 
 
 @dataclass
 class CaseResult:
     name: str
-    sizes: Mapping[str, int]
+    sizes: Sizes
     device: str
     # Inputs plus outputs: the least that a call must move.
     data_bytes: int
+    # In the workload's own unit.
+    work: int
     weft: list[WeftResult] = field(default_factory=list)
     peers: list[PeerResult] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
@@ -84,3 +103,5 @@ class CaseResult:
 class Run:
     machine: Mapping[str, str]
     cases: list[CaseResult]
+    # Goals for several cases together, by device.
+    means: dict[str, list[Verdict]]

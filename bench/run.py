@@ -1,42 +1,54 @@
 """Times Weft and the installed peers, checks every result against NumPy, and prints Markdown tables.
 
-The exit status is 1 if Weft failed or gave a wrong result. A missed goal only shows in the table.
+The exit status is 1 if Weft failed or gave a wrong result. A missed goal only shows in the table. A run that is
+interrupted still reports what it has measured.
 """
 
 import argparse
 import importlib.util
 import json
+import signal
 import sys
 import tempfile
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
 if importlib.util.find_spec("numpy") is None:
     sys.exit("The benchmarks need NumPy. `make bench` installs it, with the peers, in .venv.")
 
-import numpy as np
-
-from arrays import save_arrays
-from machine import compile_target, describe_machine
-from measure_peer import measure_peer
-from measure_weft import TOOLS, WeftRunner
+from data_files import DataFiles
+from goals import DEVICES, Context
+from gpu_trace import find_cupti
+from machine import describe_machine
+from measure import measure_cases
+from measure_weft import TOOLS
 from peers import PEERS
-from report import markdown
-from results import CaseResult, Run
-from workload import ROOT, Case, Program, Workload, load_workload, workload_names
+from report import markdown, progress_lines
+from results import Run
+from selection import all_cases, choose_cases, names_matching
+from trial import Settings
+from workload import ROOT, Case, Workload
+
+# A GPU's times are far steadier than those of shared cores.
+DEFAULT_SECONDS = {"cpu": 0.3, "cuda": 0.04}
 
 
 def parse_options() -> argparse.Namespace:
-    cases = [(name, case) for name in workload_names() for case in load_workload(name).cases]
-    names = [*workload_names(), *(f"{name}/{case.name}" for name, case in cases)]
     peers = [peer.name for peer in PEERS]
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--device", nargs="+", choices=("cpu", "cuda"), default=["cpu"], help="one or both; default: cpu")
+    add("--device", nargs="+", choices=DEVICES, default=["cpu"], help="one or both; default: cpu")
     add("--build", type=Path, default=ROOT / "build", metavar="DIR", help="the folder that holds bin/ and lib/")
-    add("--only", nargs="+", action="extend", choices=names, metavar="NAME", help=f"any of: {', '.join(names)}")
+    add("--list", action="store_true", help="print the chosen cases, and run nothing")
+    add("--only", nargs="+", action="extend", metavar="PATTERN", help="WORKLOAD or WORKLOAD/CASE, with * for any text")
+    add("--skip", nargs="+", action="extend", default=[], metavar="PATTERN", help="the same, to leave out")
     add("--peers", nargs="*", choices=peers, default=peers, help="default: all that are installed")
-    add("--json", nargs="?", const="-", metavar="FILE", help="print JSON instead, or also write it to FILE")
+    add("--no-peers", action="store_const", dest="peers", const=[], help="time Weft alone")
+    add("--seconds", type=float, metavar="X", help="how long to sample each figure; default: 0.3, or 0.04 on the GPU")
+    add("--max-size", type=int, metavar="N", help="cut every size down to N, to try the benchmark itself")
+    add("--json", nargs="?", const="-", metavar="FILE", help="print JSON instead, or keep FILE up to date with it")
     add(
         "--graph",
         type=Path,
@@ -47,58 +59,72 @@ def parse_options() -> argparse.Namespace:
         "or runs only the first case if it names none of them",
     )
     options = parser.parse_args()
-    chosen = set(options.only or names)
-    options.cases = [(name, case) for name, case in cases if {name, f"{name}/{case.name}"} & chosen]
-    options.tools = options.build.resolve() / "bin"
-    if options.graph and len({name for name, _ in options.cases}) > 1:
+    for pattern in (*(options.only or ()), *options.skip):
+        if not names_matching([pattern]):
+            parser.error(f"no case matches {pattern}; --list shows them")
+    options.names = names_matching(options.only or ["*"]) - names_matching(options.skip)
+    options.build = options.build.resolve()
+    if options.graph and len({name.partition("/")[0] for name in options.names}) > 1:
         parser.error("--graph needs --only, to say which workload it computes")
     for path in options.graph:
         if not path.is_file():
             parser.error(f"--graph: {path} is not a file")
     for tool in TOOLS:
-        if not (options.tools / tool).is_file():
-            parser.error(f"{options.tools / tool} is missing: run `make build`, or give --build")
+        if not options.list and not (options.build / "bin" / tool).is_file():
+            parser.error(f"{options.build / 'bin' / tool} is missing: run `make build`, or give --build")
     return options
 
 
-def extra_programs(paths: list[Path], workload: Workload, case: Case) -> list[Program]:
-    defines = {name: size for program in workload.programs for name, size in program.defines.items()}
-    programs = [Program(path, {n: size for n, size in defines.items() if n in path.read_text()}) for path in paths]
-    return [program for program in programs if program.defines or case is workload.cases[0]]
+def judge(run: Run, device: str, cases: Sequence[tuple[Workload, Case]]) -> None:
+    results = {result.name: result for result in run.cases if result.device == device}
+    measured = list(zip(cases, results.values(), strict=False))
+    for (_, case), result in measured:
+        goals = [goal for goal in case.goals if goal.device == device]
+        result.verdicts = [goal.judge(Context(result, results), weft) for goal in goals for weft in result.weft]
+    means = dict.fromkeys(goal for workload, _ in cases for goal in workload.mean_goals if goal.device == device)
+    run.means[device] = [
+        goal.judge([result for (workload, case), result in measured if goal in workload.mean_goals and case.with_peers])
+        for goal in means
+    ]
 
 
-def measure_case(options: argparse.Namespace, name: str, case: Case, device: str, scratch: Path) -> CaseResult:
-    workload = load_workload(name)
-    inputs = workload.inputs(np.random.default_rng(0), case.sizes)
-    expected = workload.numpy_form(*inputs)
-    folder = scratch / "inputs"
-    save_arrays(folder, inputs)
-    result = CaseResult(f"{name}/{case.name}", case.sizes, device, sum(array.nbytes for array in (*inputs, *expected)))
+def as_json(run: Run) -> str:
+    return json.dumps(asdict(run), indent=2)
 
-    runner = WeftRunner(options.tools, compile_target(device), device, workload, case, folder, expected, scratch)
-    for program in (*workload.programs, *extra_programs(options.graph, workload, case)):
-        print(f"{result.name} on {device}: Weft, {program.path.name}", file=sys.stderr)
-        result.weft.append(runner.measure(program))
-    for peer in PEERS:
-        if peer.name in options.peers and peer.installed and device in peer.devices:
-            print(f"{result.name} on {device}: {peer.name}", file=sys.stderr)
-            result.peers += measure_peer(peer, name, case.name, device, folder)
-    result.verdicts = [goal.judge(result, weft) for goal in case.goals if goal.device == device for weft in result.weft]
-    return result
+
+def measure_all(options: argparse.Namespace, run: Run, scratch: Path) -> None:
+    data = DataFiles(scratch)
+    for device in dict.fromkeys(options.device):
+        cases = choose_cases(options.names, device, options.graph, options.max_size)
+        peers = [peer for peer in PEERS if peer.name in options.peers and peer.installed and device in peer.devices]
+        cupti = find_cupti() if device == "cuda" else ""
+        settings = Settings(options.build, device, options.seconds or DEFAULT_SECONDS[device], cupti)
+        with closing(measure_cases(cases, peers, settings, data, scratch)) as results:
+            for result in results:
+                run.cases.append(result)
+                judge(run, device, cases)
+                print("\n".join(progress_lines(result)), file=sys.stderr)
+                if options.json not in (None, "-"):
+                    Path(options.json).write_text(as_json(run) + "\n")
 
 
 def main() -> int:
     options = parse_options()
-    run = Run(describe_machine(options.tools), [])
-    for device in options.device:
-        for name, case in options.cases:
-            with tempfile.TemporaryDirectory(prefix="weft-bench-") as scratch:
-                run.cases.append(measure_case(options, name, case, device, Path(scratch)))
-    as_json = json.dumps(asdict(run), indent=2)
-    print(as_json if options.json == "-" else markdown(run))
-    if options.json not in (None, "-"):
-        Path(options.json).write_text(as_json + "\n")
-    return int(any(weft.problem for case in run.cases for weft in case.weft))
+    if options.list:
+        print("\n".join(name for name in all_cases() if name in options.names))
+        return 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run = Run(describe_machine(options.build / "bin"), [], {})
+    finished = False
+    with tempfile.TemporaryDirectory(prefix="weft-bench-", ignore_cleanup_errors=True) as scratch:
+        try:
+            measure_all(options, run, Path(scratch))
+            finished = True
+        except KeyboardInterrupt:
+            print("Interrupted", file=sys.stderr)
+        finally:
+            print(as_json(run) if options.json == "-" else markdown(run), flush=True)
+    return int(not finished or any(weft.problem for case in run.cases for weft in case.weft))
 
 
 if __name__ == "__main__":

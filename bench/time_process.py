@@ -21,7 +21,7 @@ def run_once(command: list[str]) -> None:
 
 
 def main() -> None:
-    wall = time_calls(lambda: run_once(sys.argv[1:]))
+    wall = time_calls(lambda: run_once(sys.argv[1:]), seconds=1)
     print(json.dumps(asdict(Process(wall, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024))))
 
 

@@ -2,13 +2,14 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-WARM_UP_CALLS = 2
+WARM_UP_SHARE = 0.1
 MIN_SAMPLES = 5
 MAX_SAMPLES = 20_000
-BUDGET_NS = 1_000_000_000
+# A slow call gets fewer than MIN_SAMPLES rather than more time than this many budgets.
+MAX_OVERRUN = 4
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,27 @@ class Timing:
     count: int
 
 
-def time_calls(call: Callable[[], object], repeats_inside: int = 1) -> Timing:
+def summarise(samples_us: Sequence[float]) -> Timing:
+    ordered = sorted(samples_us)
+    return Timing(
+        statistics.median(ordered), ordered[len(ordered) // 10], ordered[len(ordered) * 9 // 10], len(ordered)
+    )
+
+
+def time_calls(call: Callable[[], object], seconds: float, repeats_inside: int = 1) -> Timing:
     """`repeats_inside` says how many times one `call` does the work."""
-    for _ in range(WARM_UP_CALLS):
+    clock = time.perf_counter
+    warm = clock() + WARM_UP_SHARE * seconds
+    call()
+    while clock() < warm:
         call()
     samples: list[float] = []
-    clock = time.perf_counter_ns
-    deadline = clock() + BUDGET_NS
-    while len(samples) < MIN_SAMPLES or (clock() < deadline and len(samples) < MAX_SAMPLES):
+    first = clock()
+    while len(samples) < MAX_SAMPLES:
         start = clock()
         call()
-        samples.append((clock() - start) / 1e3 / repeats_inside)
-    deciles = statistics.quantiles(samples, n=10, method="inclusive")
-    return Timing(statistics.median(samples), deciles[0], deciles[-1], len(samples))
+        end = clock()
+        samples.append((end - start) * 1e6 / repeats_inside)
+        if end - first > (seconds if len(samples) >= MIN_SAMPLES else MAX_OVERRUN * seconds):
+            break
+    return summarise(samples)

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <nlohmann/json.hpp>
 #include <thread>
 
+#include "bench/gpu_trace.h"
 #include "tools/parts/benchmark.h"
 #include "tools/parts/command_line.h"
 #include "tools/parts/inputs.h"
@@ -40,21 +42,39 @@ WEFT_API void* aligned_alloc(size_t alignment, size_t size) noexcept {
 namespace weft::tools {
 namespace {
 
+using Json = nlohmann::json;
+
 constexpr int64_t kCopyBytes = int64_t{512} << 20;
 constexpr int kQueuedCalls = 10;
+// Past this, a call's launch and wait do not matter, and ten in a row would only make the run long.
+constexpr double kLongCallUs = 5000;
+constexpr int kTracedRounds = 7;
 constexpr int kCountedCalls = 5;
-constexpr TimerOptions kTimer{.min_seconds = 0.5, .min_samples = 15};
+constexpr TimerOptions kFloorTimer{.min_seconds = 0.25, .min_samples = 7};
 
 constexpr const char* kEmptyKernel =
     ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() { ret; }\n";
 
-std::string json(const Timing& timing, double share = 1) {
-  return str(R"({{"median_us": {}, "p10_us": {}, "p90_us": {}, "count": {}}})", timing.median_us * share,
-             timing.p10_us * share, timing.p90_us * share, timing.count);
+struct Options {
+  std::string file;
+  std::string function;
+  InputOptions inputs;
+  std::string device = "auto";
+  std::string output;
+  std::string cupti;
+  std::optional<double> seconds;
+  bool overheads = false;
+};
+
+Json json(const Timing& timing, double share = 1) {
+  return {{"median_us", timing.median_us * share},
+          {"p10_us", timing.p10_us * share},
+          {"p90_us", timing.p90_us * share},
+          {"count", timing.count}};
 }
 
 double copy_rate(const std::function<void()>& copy) {
-  return 2.0 * kCopyBytes / time_calls(copy, kTimer).median_us / 1e3;
+  return 2.0 * kCopyBytes / time_calls(copy, kFloorTimer).median_us / 1e3;
 }
 
 // The C library's memcpy, on every core.
@@ -80,15 +100,15 @@ struct Round {
 };
 
 // A shared machine's bandwidth drifts from second to second, so the two take turns, and the median round counts.
-Round time_beside_host_copy(const std::function<void()>& call) {
+Round time_beside_host_copy(const std::function<void()>& call, const TimerOptions& timer) {
   std::array<Round, 3> rounds;
-  for (Round& round : rounds) round = {time_calls(call, kTimer), host_copy_rate()};
+  for (Round& round : rounds) round = {time_calls(call, timer), host_copy_rate()};
   std::ranges::sort(rounds, {}, [](const Round& round) { return round.call.median_us * round.copy_rate; });
   return rounds[1];
 }
 
 // Straight through the driver, in the context that the VM has left current.
-std::string gpu_floors() {
+Json gpu_floors() {
   using vm::CudaDriver;
   const CudaDriver& driver = CudaDriver::get();
   CudaDriver::Handle stream = nullptr;
@@ -103,67 +123,98 @@ std::string gpu_floors() {
         driver.check(driver.launch(kernel, 1, 1, 1, 32, 1, 1, 0, stream, nullptr, nullptr), "cuLaunchKernel");
         wait();
       },
-      kTimer);
+      kFloorTimer);
   Tensor memory = Tensor::empty(DType::UInt8, std::array{2 * kCopyBytes}, Device::cuda());
   auto start = reinterpret_cast<CudaDriver::Address>(memory.data());
   double rate = copy_rate([&] {
     driver.check(driver.copy_on_device(start, start + kCopyBytes, kCopyBytes, stream), "cuMemcpyDtoDAsync");
     wait();
   });
-  return str(R"("bare_launch": {}, "copy_gb_per_s": {})", json(bare), rate);
+  return {{"bare_launch", json(bare)}, {"copy_gb_per_s", rate}};
 }
 
 bool driver_is_loaded() { return ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
 
-void run(const std::string& file, const InputOptions& given, const std::string& device, const std::string& output) {
+// As in gpu_trace.py.
+Json device_time(const std::string& cupti, const std::function<void()>& calls_and_wait, int calls) {
+  if (const char* problem = gpu_trace_start(cupti.c_str())) return {{"problem", str("no device time: {}", problem)}};
+  std::vector<double> samples;
+  for (int round = 0; round <= kTracedRounds; ++round) {
+    calls_and_wait();
+    double busy_us = gpu_trace_take_us();
+    if (round > 0) samples.push_back(busy_us / calls);
+  }
+  gpu_trace_stop();
+  std::ranges::sort(samples);
+  if (samples.front() == 0) return {{"problem", "no device time: CUPTI recorded nothing"}};
+  Timing timing{.median_us = samples[kTracedRounds / 2],
+                .p10_us = samples.front(),
+                .p90_us = samples.back(),
+                .count = kTracedRounds};
+  return {{"device", json(timing)}};
+}
+
+Json count_overheads(VM& vm, const std::function<void()>& call) {
+  int64_t before = allocations;
+  for (int i = 0; i < kCountedCalls; ++i) call();
+  double mallocs = static_cast<double>(allocations - before) / kCountedCalls;
+  int64_t launches = 0;
+  for (const ProfileRow& row : vm.profile(call)) launches += row.rule.empty() ? 0 : row.calls;
+  return {{"mallocs_per_call", mallocs}, {"launches_per_call", launches}};
+}
+
+void run(const Options& options) {
+  const std::string& device = options.device;
   if (device != "auto" && device != "cpu" && device != "cuda") throw UsageError("--device: expected auto, cpu or cuda");
   bool resident = device == "cuda";
-  VMOptions options;
-  if (device != "auto") options.device = resident ? DeviceKind::Cuda : DeviceKind::Cpu;
-  VM vm(Executable::load(file), options);
-  Function function = vm.function();
+  VMOptions vm_options;
+  if (device != "auto") vm_options.device = resident ? DeviceKind::Cuda : DeviceKind::Cpu;
+  VM vm(Executable::load(options.file), vm_options);
+  Function function = vm.function(options.function);
   std::vector<Tensor> inputs =
-      moved_to(gather_inputs(function.signature(), given, {}), resident ? Device::cuda() : Device::cpu());
+      moved_to(gather_inputs(function.signature(), options.inputs, {}), resident ? Device::cuda() : Device::cpu());
   std::vector<Tensor> results(function.signature().result_count);
   auto call = [&] { function.call(inputs, results, resident ? ResultsOn::Gpu : ResultsOn::Host); };
 
   call();
-  Round round = resident ? Round{time_calls(call, kTimer)} : time_beside_host_copy(call);
-  std::vector<std::string> fields = {str(R"("call": {})", json(round.call))};
-  if (resident) {
-    auto queue = [&] {
-      for (int i = 0; i < kQueuedCalls; ++i) function.enqueue(inputs, results);
-      vm.wait();
-    };
-    fields.push_back(str(R"("device": {})", json(time_calls(queue, kTimer), 1.0 / kQueuedCalls)));
-  }
-  int64_t before = allocations;
-  for (int i = 0; i < kCountedCalls; ++i) call();
-  fields.push_back(str(R"("mallocs_per_call": {})", static_cast<double>(allocations - before) / kCountedCalls));
-  int64_t launches = 0;
-  for (const ProfileRow& row : vm.profile(call)) launches += row.rule.empty() ? 0 : row.calls;
+  TimerOptions timer{.min_seconds = options.seconds.value_or(kFloorTimer.min_seconds), .min_samples = 3};
+  Round round = options.overheads && !resident ? time_beside_host_copy(call, timer) : Round{time_calls(call, timer)};
+  Json answer = {{"copy_gb_per_s", round.copy_rate}};
+  answer["times"]["call"] = json(round.call);
+  if (options.overheads) answer.update(count_overheads(vm, call));
   bool used_gpu = std::ranges::any_of(vm.explain(),
                                       [](const Placement& placement) { return placement.chosen == DeviceKind::Cuda; });
-  fields.push_back(str(R"("launches_per_call": {}, "ran_on": "{}", "gpu_opened": {})", launches,
-                       used_gpu ? "cuda" : "cpu", driver_is_loaded()));
-  if (!output.empty()) write_results(output, results);
-  fields.push_back(resident ? gpu_floors() : str(R"("copy_gb_per_s": {})", round.copy_rate));
-  write_to_stdout("{" + join(fields) + "}\n");
+  answer["ran_on"] = used_gpu ? "cuda" : "cpu";
+  answer["gpu_opened"] = driver_is_loaded();
+  if (resident) {
+    if (options.overheads) answer.update(gpu_floors());
+    int calls = round.call.median_us < kLongCallUs ? kQueuedCalls : 1;
+    auto queue = [&] {
+      for (int i = 0; i < calls; ++i) function.enqueue(inputs, results);
+      vm.wait();
+    };
+    answer["times"]["in_a_row"] = json(calls > 1 ? time_calls(queue, timer) : round.call, 1.0 / calls);
+    // Last, because tracing slows launches.
+    if (!options.cupti.empty()) answer["times"].update(device_time(options.cupti, queue, calls));
+  }
+  if (!options.output.empty()) write_results(options.output, results);
+  write_to_stdout(answer.dump() + "\n");
 }
 
 }  // namespace
 }  // namespace weft::tools
 
 int main(int argc, char** argv) {
-  std::string file;
-  std::string device = "auto";
-  std::string output;
-  weft::tools::InputOptions inputs;
+  weft::tools::Options options;
   weft::tools::CommandLine line("weft_bench", "Times a compiled function from C++.");
-  line.option("file", file, "FILE", "A .weft file");
-  line.option("inputs", inputs.words, "INPUT", "As for vmrun");
-  line.flag("--random", inputs.random, "Make seeded values for the inputs not given");
-  line.option("--device", device, "DEVICE", "auto, cpu, or cuda with inputs and results resident");
-  line.option("--output", output, "DIR", "Write the results there");
-  return line.run(argc, argv, [&] { weft::tools::run(file, inputs, device, output); });
+  line.option("file", options.file, "FILE", "A .weft file");
+  line.option("inputs", options.inputs.words, "INPUT", "As for vmrun");
+  line.flag("--random", options.inputs.random, "Make seeded values for the inputs not given");
+  line.option("--function", options.function, "NAME", "As for vmrun");
+  line.option("--device", options.device, "DEVICE", "auto, cpu, or cuda with inputs and results resident");
+  line.option("--output", options.output, "DIR", "Write the results there");
+  line.option("--seconds", options.seconds, "X", "How long to sample each figure");
+  line.option("--cupti", options.cupti, "LIBRARY", "Trace the GPU with it, for device time");
+  line.flag("--overheads", options.overheads, "Count allocations and launches; time a copy and a bare launch");
+  return line.run(argc, argv, [&] { weft::tools::run(options); });
 }

@@ -1,5 +1,8 @@
-# The computation of four_ops.py, written as four loop kernels. Weft raises the loops and fuses them like operators.
-# Change the lengths with --define size_0=N --define size_1=M.
+"""The computation of four_ops.py, written as four loop kernels. Weft raises the loops and fuses them like operators.
+
+vmrun examples/four_kernels.py --random --check --explain --define size_0=1000 --define size_1=1000
+"""
+
 from tvm.script import ir as I
 from tvm.script import relax as R
 from tvm.script import tir as T

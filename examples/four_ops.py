@@ -1,5 +1,10 @@
-# Four element-wise operations on two vectors whose lengths are known only at run time.
-# At 1 and 42 elements the cost is all overhead; at 64 Mi elements it is all memory traffic.
+"""Four element-wise operations on two vectors whose lengths are known only at run time.
+
+At 1 and 42 elements the cost is all overhead; at 64 Mi elements it is all memory traffic.
+
+vmrun examples/four_ops.py --random --check --explain --define n=1 --define m=42
+"""
+
 from tvm.script import ir as I
 from tvm.script import relax as R
 

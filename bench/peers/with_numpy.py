@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from peers import Forms, Job, Prepared
+from peers import Compiled, Forms, Job
 
 
 def forms(job: Job) -> Forms:
-    return {"": lambda: Prepared(partial(job.workload.numpy_form, *job.inputs))}
+    return {form.__name__: partial(Compiled, form) for form in job.workload.numpy_forms}

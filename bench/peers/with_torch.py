@@ -2,54 +2,51 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 
-from peers import Forms, Job, Prepared
-from timing import Timing, time_calls
+from peers import Compiled, Forms, Job
 from workload import Form
 
-CALLS_IN_GRAPH = 10
+# One form is compiled for the sizes of many cases. Past its limit, PyTorch would run it eagerly.
+MAX_SIZES_OF_A_FORM = 64
 
 
-def device_time(call: Callable[[], object]) -> Timing:
-    """Replays the calls as one CUDA graph, which leaves Python's overhead out."""
+def capture(calls: Callable[[], object]) -> Callable[[], object]:
     # Capture needs a warm-up away from the default stream.
     with torch.cuda.stream(torch.cuda.Stream()):
-        call()
+        calls()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for _ in range(CALLS_IN_GRAPH):
-            call()
+        calls()
 
     def replay() -> None:
         graph.replay()
         torch.cuda.synchronize()
 
-    return time_calls(replay, repeats_inside=CALLS_IN_GRAPH)
+    return replay
 
 
-def prepare(job: Job, form: Form) -> Prepared:
+def as_it_is(job: Job, form: Form) -> Compiled:
+    # No TF32.
+    torch.set_float32_matmul_precision("highest")
     # A copy even on the CPU, which gives the inputs PyTorch's own alignment.
-    call = partial(form, *(torch.tensor(array, device=job.device) for array in job.inputs))
+    from_numpy = partial(torch.tensor, device=job.device)
     if job.device == "cpu":
-        return Prepared(call)
+        return Compiled(form, from_numpy)
+    return Compiled(form, from_numpy, lambda result: result.cpu().numpy(), lambda _: torch.cuda.synchronize(), capture)
 
-    def call_and_wait() -> tuple[Any, ...]:
-        results = call()
-        torch.cuda.synchronize()
-        return results
 
-    return Prepared(call_and_wait, lambda result: result.cpu().numpy(), partial(device_time, call))
+def through_compile(job: Job, form: Form) -> Compiled:
+    compiled = torch.compile(form, dynamic=False, fullgraph=True)
+    torch._dynamo.config.recompile_limit = MAX_SIZES_OF_A_FORM
+    return as_it_is(job, compiled)
 
 
 def eager_forms(job: Job) -> Forms:
-    return {form.__name__: partial(prepare, job, form) for form in job.workload.torch_forms}
+    return {form.__name__: partial(as_it_is, job, form) for form in job.workload.torch_forms}
 
 
 def compiled_forms(job: Job) -> Forms:
-    return {
-        form.__name__: partial(prepare, job, torch.compile(form, dynamic=False)) for form in job.workload.torch_forms
-    }
+    return {form.__name__: partial(through_compile, job, form) for form in job.workload.torch_forms}

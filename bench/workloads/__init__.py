@@ -1,1 +1,1 @@
-"""One file a workload; see workload.py."""
+"""One file for each family of workloads; see workload.py."""

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 import goals
-from workload import EXAMPLES, Array, Case, Program, Sizes, Workload
+from results import Sizes
+from workload import EXAMPLES, Array, Case, Program, Workload
 
 LARGE = 64 << 20
 
@@ -26,36 +27,45 @@ def with_jax(a: Any, b: Any) -> tuple[Any, ...]:
     return a.astype(np.float64), b < b, b * -a[:1]
 
 
-WORKLOAD = Workload(
-    programs=[
-        Program(EXAMPLES / "four_ops.py", defines={}),
-        Program(EXAMPLES / "four_kernels.py", defines={"size_0": "n", "size_1": "m"}),
-    ],
-    cases=[
-        Case(
-            "small",
-            {"n": 1, "m": 42},
-            [
-                goals.cpu_call(limit_us=0.5),
-                goals.start_to_result(source_ms=150, compiled_ms=15),
-                goals.auto_stays_on_cpu(),
-                goals.one_launch(times_bare=1.3),
-            ],
-        ),
-        Case(
-            "large",
-            {"n": LARGE, "m": LARGE},
-            [
-                goals.cpu_bandwidth(share=0.8),
-                goals.ahead_of_peers("cpu"),
-                goals.peak_memory(extra_mb=100),
-                goals.gpu_time_near("torch.compile", margin=0.05),
-            ],
-        ),
-    ],
-    inputs=inputs,
-    numpy_form=with_numpy,
-    torch_forms=[with_torch],
-    jax_forms=[with_jax],
-    tvm_script=EXAMPLES / "four_ops.py",
-)
+BOTH_SCRIPTS = [
+    Program(EXAMPLES / "four_ops.py", defines={}),
+    Program(EXAMPLES / "four_kernels.py", defines={"size_0": "n", "size_1": "m"}),
+]
+
+WORKLOADS = [
+    Workload(
+        "four_ops",
+        cases=[
+            Case(
+                "small",
+                {"n": 1, "m": 42},
+                BOTH_SCRIPTS,
+                [
+                    goals.cpu_call(limit_us=0.5),
+                    goals.start_to_result(source_ms=150, compiled_ms=15),
+                    goals.auto_stays_on_cpu(),
+                    goals.one_launch(times_bare=1.3),
+                ],
+            ),
+            Case(
+                "large",
+                {"n": LARGE, "m": LARGE},
+                BOTH_SCRIPTS,
+                [
+                    goals.cpu_bandwidth(share=0.8),
+                    goals.faster_than_peers("cpu", must=1),
+                    goals.peak_memory(extra_mb=100),
+                    goals.gpu_time_near("torch.compile", margin=0.05),
+                ],
+            ),
+        ],
+        inputs=inputs,
+        reference=with_numpy,
+        work=lambda sizes: sizes["n"] + sizes["m"],
+        numpy_forms=[with_numpy],
+        torch_forms=[with_torch],
+        jax_forms=[with_jax],
+        tvm_program=Program(EXAMPLES / "four_ops.py"),
+        with_overheads=True,
+    )
+]
