@@ -1,8 +1,8 @@
 #include "ir/stage_loops.h"
 
 #include <algorithm>
-#include <span>
 
+#include "ir/row_program.h"
 #include "ir/simplify.h"
 
 namespace weft::ir {
@@ -33,11 +33,27 @@ Exprs append_fold(const Stage& stage, Body& body) {
 
 }  // namespace
 
+bool has_several_passes(std::span<const Node> stages) {
+  const Stage& first = *stages[0].as<Stage>();
+  return std::ranges::any_of(stages.subspan(1), [&](const Node& member) {
+    const Stage& stage = *member.as<Stage>();
+    if (!stage.accumulators.empty() || first.accumulators.empty()) return !stage.accumulators.empty();
+    bool strays = std::ranges::any_of(stage.values, [&](const Expr& value) {
+      return any_node(value, [&](const Expr& part) {
+        auto makes = [&](const Node& maker) { return has(maker.outputs, part->buffer); };
+        return part.is(Op::Load) && std::ranges::any_of(stages, makes) && !reads_own_point(part, stage.axes);
+      });
+    });
+    return strays || !provably_equal(extents_of(stage.axes), extents_of(first.axes));
+  });
+}
+
 std::vector<Sweep> sweeps_of(const Node& node) {
   const auto* group = node.as<Group>();
+  if (has_several_passes(stages_of(node))) return {serial_sweep(*row_program_of(stages_of(node), node.outputs))};
   std::vector<Sweep> sweeps;
   std::unordered_map<Buffer, Expr> computed;
-  for (const Node& member : group != nullptr ? std::span(group->stages) : std::span(&node, 1)) {
+  for (const Node& member : stages_of(node)) {
     Stage stage = *member.as<Stage>();
     auto sweep = std::ranges::find_if(
         sweeps, [&](const Sweep& other) { return provably_equal(extents_of(other.axes), extents_of(stage.axes)); });

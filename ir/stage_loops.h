@@ -1,9 +1,15 @@
 // The plain loops that a kernel node stands for, before any schedule.
 #pragma once
 
+#include <span>
+
 #include "ir/graph.h"
 
 namespace weft::ir {
+
+/// Whether the stages are more than one reduction and what follows it point for point, so that only a RowProgram
+/// describes them.
+bool has_several_passes(std::span<const Node> stages);
 
 /// For a Stage or a Group: one sweep for each shape among its stages. The sweeps do not depend on each other, and
 /// inside one, values pass from stage to stage in variables.

@@ -75,7 +75,7 @@ class RegionEmitter {
     }
     launches_[&step] =
         assembly_.add_launch({node.name, names.buffers, names.vars, step.body}, static_cast<DeviceKind>(plan.device),
-                             around_.source.place(node.location), schedule.rule);
+                             around_.source.place(node.location), step.rule.empty() ? schedule.rule : step.rule);
     FunctionAssembler::Words terms;
     for (const Expr& formula : {repeats, step.cost.bytes, step.cost.operations, step.cost.serial_steps})
       terms.push_back(priced(formula));

@@ -1,10 +1,13 @@
 // Takes the stages in order, and puts each into an earlier group if it can:
 //   - into the last group that it depends on, if it has the shape of what it reads there and reads it point for point;
+//   - or into that group as a further pass over its rows, as the parts of a softmax are;
 //   - or else into the latest group, as a sibling, if that comes after everything it depends on.
 // Either way, groups only ever read earlier groups.
 #include <algorithm>
 
+#include "ir/row_program.h"
 #include "ir/simplify.h"
+#include "ir/stage_loops.h"
 #include "passes/passes.h"
 
 namespace weft::passes {
@@ -23,7 +26,32 @@ struct Candidate {
   std::vector<Buffer> inputs;
   int64_t size = 0;
   bool reduces = false;
+  /// Whether it is scheduled by a pattern of its own, and so takes no siblings.
+  bool stands_alone = false;
 };
+
+// Whether the stage writes along one axis and reads some tensor along another.
+bool transposes(const Stage& stage) {
+  if (stage.axes.size() < 2) return false;
+  const Expr& last = stage.axes.back().var;
+  return any_node(stage.values[0], [&](const Expr& part) {
+    if (!part.is(Op::Load) || part->operands.empty()) return false;
+    const Expr& innermost = part->operands.back();
+    return has(vars_of(stage.axes), innermost) && innermost != last && has(part->operands, last);
+  });
+}
+
+// Whether some tensor has an element for every point of the reduction. If not, it is a product, whose rule wants it alone.
+bool streams(const Stage& stage) {
+  Axes axes = stage.axes;
+  append(axes, stage.reduction);
+  return std::ranges::any_of(stage.values, [&](const Expr& value) {
+    return any_node(value, [&](const Expr& part) {
+      return part.is(Op::Load) &&
+             std::ranges::all_of(axes, [&](const Axis& axis) { return axis.extent.is(1) || uses(part, axis.var); });
+    });
+  });
+}
 
 class Fuser {
  public:
@@ -72,6 +100,25 @@ class Fuser {
     });
   }
 
+  static bool can_be_a_pass(const Node& node, Candidate& group) {
+    std::vector<Node>& stages = group.node.as<Group>()->stages;
+    stages.push_back(node);
+    bool fits = std::ranges::all_of(stages, [](const Node& member) {
+      return member.as<Stage>()->accumulators.empty() || streams(*member.as<Stage>());
+    }) && row_program_of(stages, {});
+    stages.pop_back();
+    return fits;
+  }
+
+  bool can_join(Node& node, int64_t index) {
+    Stage& stage = *node.as<Stage>();
+    Candidate& group = region_[index];
+    bool reduces = !stage.accumulators.empty();
+    if (!reduces && !has_several_passes(group.node.as<Group>()->stages) && can_follow(stage, index))
+      return !transposes(stage) || group.stands_alone;
+    return (reduces || group.reduces) && !(group.stands_alone && !group.reduces) && can_be_a_pass(node, group);
+  }
+
   void add_stage(Node node) {
     Stage& stage = *node.as<Stage>();
     std::vector<Buffer> inputs = tensors_read(node);
@@ -80,18 +127,22 @@ class Fuser {
     int64_t last_needed = -1;
     for (const Buffer& input : inputs) last_needed = std::max(last_needed, maker_of(input));
     bool reduces = !stage.accumulators.empty();
-    // A reduction is scheduled by its own pattern, so it starts a group and takes no siblings.
+    bool stands_alone = reduces || transposes(stage);
     int64_t home = std::ssize(region_);
-    if (!reduces && last_needed >= 0 && has_room(region_[last_needed], inputs, size) &&
-        can_follow(stage, last_needed)) {
+    auto shares_input = [&](const Buffer& input) { return has(region_.back().inputs, input); };
+    if (last_needed >= 0 && has_room(region_[last_needed], inputs, size) && can_join(node, last_needed)) {
       home = last_needed;
-    } else if (!reduces && home - 1 > last_needed && !region_.back().reduces &&
-               has_room(region_.back(), inputs, size)) {
+    } else if (home - 1 > last_needed && has_room(region_.back(), inputs, size) &&
+               (reduces ? region_.back().reduces && std::ranges::any_of(inputs, shares_input) &&
+                              can_be_a_pass(node, region_.back())
+                        : !stands_alone && !region_.back().stands_alone)) {
       --home;
     } else {
-      region_.push_back({{Group{}, {}, node.location}, {}, 0, reduces});
+      region_.push_back({{Group{}, {}, node.location}});
     }
     Candidate& group = region_[home];
+    group.reduces |= reduces;
+    group.stands_alone |= stands_alone;
     group.size += size;
     for (const Buffer& input : inputs) {
       if (maker_of(input) != home) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "ir/print_loops.h"
+#include "ir/row_program.h"
 #include "ir/simplify.h"
 
 namespace weft::ops {
@@ -41,12 +42,6 @@ Axes make_axes(std::string_view prefix, const Exprs& extents) {
   Axes axes;
   for (const Expr& extent : simplify(extents)) axes.push_back(make_axis(str("{}{}", prefix, axes.size()), extent));
   return axes;
-}
-
-Expr identity_of(Op combiner, DType dtype) {
-  if (combiner == Op::Add || combiner == Op::Mul) return integer(dtype, combiner == Op::Add ? 0 : 1);
-  // Infinity saturates to an integer's limit.
-  return dtype == DType::Bool ? boolean(combiner == Op::Min) : real(dtype, combiner == Op::Min ? HUGE_VAL : -HUGE_VAL);
 }
 
 const Argument& OpCall::argument(std::string_view name) const {

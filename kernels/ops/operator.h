@@ -83,9 +83,6 @@ class OpCall {
 
 /// An axis for each extent, named by `prefix` and its number.
 ir::Axes make_axes(std::string_view prefix, const Exprs& extents);
-/// The value that Add, Mul, Min or Max leaves every other unchanged with.
-Expr identity_of(ir::Op combiner, DType dtype);
-
 /// The element of `tensor` that broadcasting puts at `at`.
 Expr broadcast_load(const Buffer& tensor, const Exprs& at);
 

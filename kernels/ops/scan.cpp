@@ -6,6 +6,8 @@
 #include "kernels/ops/loop_nests.h"
 #include "kernels/ops/operands.h"
 
+#include "ir/row_program.h"
+
 namespace weft::ops {
 
 using namespace ir;

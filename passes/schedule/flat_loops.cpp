@@ -30,6 +30,14 @@ bool can_merge(const Body& body, const Axis& outer, const Axis& inner) {
   });
 }
 
+Expr flatten_access(const Expr& node) {
+  if (!node.is(Op::Load) || node->access.flat) return node;
+  ExprNode flat = *node.get();
+  flat.operands = {flatten_index(node->operands, node->buffer->shape)};
+  flat.access.flat = true;
+  return Expr(std::move(flat));
+}
+
 Expr cheapen(const Expr& expr, const Facts& facts, bool narrow) {
   Exprs operands;
   for (const Expr& operand : expr->operands) operands.push_back(cheapen(operand, facts, narrow));
@@ -45,14 +53,10 @@ Expr cheapen(const Expr& expr, const Facts& facts, bool narrow) {
 
 }  // namespace
 
+Expr flatten_accesses(const Expr& expr) { return rewrite(expr, flatten_access); }
+
 void flatten_accesses(Body& body, Facts& facts) {
-  rewrite(body, [](const Expr& node) {
-    if (!node.is(Op::Load) || node->access.flat) return node;
-    ExprNode flat = *node.get();
-    flat.operands = {flatten_index(node->operands, node->buffer->shape)};
-    flat.access.flat = true;
-    return Expr(std::move(flat));
-  });
+  rewrite(body, flatten_access);
   simplify(body, facts);
 }
 

@@ -5,6 +5,7 @@
 
 namespace weft::passes {
 
+ir::Expr flatten_accesses(const ir::Expr& expr);
 /// Makes every access flat, and simplifies.
 void flatten_accesses(ir::Body& body, ir::Facts& facts);
 

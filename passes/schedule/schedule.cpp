@@ -1,22 +1,112 @@
 #include "passes/schedule/schedule.h"
 
+#include <algorithm>
+
+#include "ir/simplify.h"
 #include "ir/stage_loops.h"
+#include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/last_rules.h"
+#include "passes/schedule/row_forms.h"
+#include "passes/schedule/rules.h"
 
 namespace weft::passes {
 
 using namespace ir;
 
-Schedule schedule_for_cpu(const Node& node, const Targets& targets) {
-  if (!targets.plain_loops) return cpu_default(node, targets);
-  Body body = loops_of(node);
-  make_serial(body);
-  Facts facts;
-  flatten_accesses(body, facts);
-  return {"plain loops", {{std::move(body)}}, {}};
+namespace {
+
+using Rule = Offers (*)(const Problem&);
+
+// In the order in which they are tried.
+constexpr std::array kCpuRules = {cpu_contraction, cpu_rows, cpu_transpose};
+constexpr std::array kGpuRules = {gpu_contraction, gpu_rows, gpu_transpose};
+
+bool has_known_extents(const Node& node, const Exprs& known) {
+  return std::ranges::all_of(stages_of(node), [&](const Node& member) {
+    Exprs extents = extents_of(member.as<Stage>()->axes);
+    append(extents, extents_of(member.as<Stage>()->reduction));
+    return std::ranges::all_of(extents, [&](const Expr& extent) { return is_known(extent, known); });
+  });
 }
 
-Schedule schedule_for_gpu(const Node& node) { return gpu_default(node); }
+bool reduces(const Node& node) {
+  return std::ranges::any_of(stages_of(node), [](const Node& member) {
+    const Axes& axes = member.as<Stage>()->reduction;
+    return std::ranges::any_of(axes, [](const Axis& axis) { return !axis.extent.is(1); });
+  });
+}
+
+// Each variant becomes a loop of one turn or none, so the VM chooses among them.
+Schedule combined(Offers variants) {
+  if (variants.size() == 1) return std::move(variants[0].schedule);
+  Schedule all;
+  std::vector<std::string> rules;
+  Expr untaken = boolean(true);
+  for (Offer& variant : variants) {
+    std::function<void(std::vector<Step>&)> label = [&](std::vector<Step>& steps) {
+      for (Step& step : steps) {
+        if (step.rule.empty()) step.rule = variant.schedule.rule;
+        label(step.steps);
+      }
+    };
+    label(variant.schedule.steps);
+    Axis chosen = make_axis("chosen", select(untaken & variant.condition, 1, 0));
+    all.steps.push_back({{}, {}, chosen, std::move(variant.schedule.steps)});
+    for (const Buffer& buffer : variant.schedule.workspace) all.workspace.push_back(buffer);
+    add_once(rules, variant.schedule.rule);
+    untaken = untaken & ~variant.condition;
+  }
+  all.rule = join(rules, ", or ");
+  return all;
+}
+
+Schedule schedule_stages(const Node& node, std::span<const Rule> rules, int vector_bytes,
+                         const std::function<Schedule()>& last_rule) {
+  Problem problem{node, {}, sizes_known_to(node), vector_bytes};
+  bool sized = has_known_extents(node, problem.known);
+  if (auto rows = sized ? row_program_of(stages_of(node), node.outputs) : std::nullopt)
+    problem.rows = flattened(std::move(*rows));
+  Offers variants;
+  for (Rule rule : sized ? rules : std::span<const Rule>()) {
+    for (Offer& offer : rule(problem)) {
+      offer.condition = simplify(offer.condition);
+      if (!offer.condition.is(0)) variants.push_back(std::move(offer));
+      if (!variants.empty() && variants.back().condition.is(1)) return combined(std::move(variants));
+    }
+  }
+  variants.push_back({boolean(true), last_rule()});
+  if (reduces(node) && !problem.rows) {
+    variants.back().schedule.fallback_reason =
+        sized ? "its reduction is not a sum, product, minimum, maximum or bitwise one, so it keeps its order"
+              : "the length of one of its loops depends on data";
+  }
+  return combined(std::move(variants));
+}
+
+}  // namespace
+
+int64_t knob(const char* name, int64_t fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::atoll(text) : fallback;
+}
+
+Schedule schedule_for_cpu(const Node& node, const Targets& targets) {
+  if (targets.plain_loops) {
+    Body body = loops_of(node);
+    make_serial(body);
+    Facts facts;
+    flatten_accesses(body, facts);
+    return {"plain loops", {{std::move(body)}}, {}};
+  }
+  auto last_rule = [&] { return cpu_default(node, targets); };
+  int vector_bytes = targets.cpu_level >= 4 ? 64 : targets.cpu_level == 3 ? 32 : 16;
+  return node.as<Nest>() ? last_rule() : schedule_stages(node, kCpuRules, vector_bytes, last_rule);
+}
+
+Schedule schedule_for_gpu(const Node& node) {
+  auto last_rule = [&] { return gpu_default(node); };
+  return node.as<Nest>() ? last_rule() : schedule_stages(node, kGpuRules, 0, last_rule);
+}
 
 }  // namespace weft::passes

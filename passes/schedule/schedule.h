@@ -27,6 +27,8 @@ struct Step {
   Cost cost;
   std::optional<ir::Axis> repeat;
   std::vector<Step> steps;
+  /// Which of the schedule's variants this belongs to, if it has several.
+  std::string rule;
 };
 
 struct Schedule {

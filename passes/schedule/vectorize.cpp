@@ -133,7 +133,8 @@ class Vectorizer {
   bool gathers_ = false;
 };
 
-// When every term of `first`, but for `var`, is a multiple of `lanes`.
+}  // namespace
+
 Expr starts_on_a_multiple(const Expr& first, const Expr& var, int lanes, const Exprs& known) {
   Expr condition = boolean(true);
   Polynomial rest = Polynomial::of(first) - Polynomial::atom(var);
@@ -144,8 +145,6 @@ Expr starts_on_a_multiple(const Expr& first, const Expr& var, int lanes, const E
   }
   return condition;
 }
-
-}  // namespace
 
 std::optional<VectorBody> vectorize(const Body& body, const Expr& var, int lanes) {
   return Vectorizer(var, lanes).run(body);
@@ -158,9 +157,11 @@ Expr align_accesses(Body& body, const Expr& var, const Exprs& known, bool stream
     bool contiguous = node.is(Op::Load) && !node->access.masked && node[0].is(Op::Ramp) && node[0][1].is(1);
     if (!contiguous || !has(names.buffers, node->buffer) || (streaming && has(names.read, node->buffer))) return node;
     Expr on_multiple = starts_on_a_multiple(node[0][0], var, node->lanes, known);
-    if (on_multiple.is(0)) return node;
+    if (on_multiple.is(0) || node->buffer->scope == Scope::Local) return node;
+    // Shared arrays start on a multiple of 16 bytes.
+    if (node->buffer->scope == Scope::Shared && aligned_bytes(node) > 16) return node;
     add_once(conditions, on_multiple);
-    add_once(conditions, is_aligned(node->buffer, aligned_bytes(node)));
+    if (node->buffer->scope == Scope::Global) add_once(conditions, is_aligned(node->buffer, aligned_bytes(node)));
     ExprNode marked = *node.get();
     marked.access.aligned = true;
     marked.access.streaming = streaming;

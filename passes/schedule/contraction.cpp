@@ -1,0 +1,166 @@
+#include "passes/schedule/contraction.h"
+
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "ir/speculation.h"
+#include "passes/schedule/lanes.h"
+#include "passes/schedule/row_forms.h"
+
+namespace weft::passes {
+
+using namespace ir;
+
+namespace {
+
+// Below this, a band's tiles would be mostly waste.
+constexpr int64_t kNarrowestBand = 6;
+
+bool is_in_range(const Expr& expr, Facts& facts) {
+  bool in_range = !may_divide_by_zero(expr);
+  rewrite(expr, facts, [&](const Expr& node) {
+    if (node.is(Op::Load)) in_range &= facts.proves((0 <= node[0]) & (node[0] < element_count(node->buffer)));
+    return node;
+  });
+  return in_range;
+}
+
+class ContractionReader {
+ public:
+  explicit ContractionReader(const RowProgram& program) : program_(program), fold_(program.passes[0].folds[0]) {}
+
+  std::optional<Contraction> read() {
+    Expr term = fold_.term;
+    bool chooses = term.is(Op::IfThenElse) || term.is(Op::Select);
+    if (chooses && term[2] == integer(term->dtype, 0)) guard_ = std::exchange(term, term[1])[0];
+    bool negates = term.is(Op::Neg);
+    if (negates) term = term[0];
+    if (!term.is(Op::Mul) || fold_.term->checks) return std::nullopt;
+    std::array factors = {negates ? -term[0] : term[0], term[1]};
+    if (!guard_.is(1) && !move_guard(factors[0], factors[1]) && !move_guard(factors[1], factors[0])) return std::nullopt;
+    for (bool band : {false, true}) {
+      for (size_t left : {0, 1}) {
+        auto found = band ? as_band(factors[left], factors[1 - left]) : as_product(factors[left], factors[1 - left]);
+        if (found) return found;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // `if c: sum += a * b` is a product with b guarded, whose sum is then dropped unless c, since a might be infinite.
+  bool move_guard(Expr& guarded, const Expr& other) const {
+    Facts facts(program_.rows);
+    for (const Axis& axis : program_.inner) facts.enter_loop(axis);
+    bool fits = !guard_->loads && !may_divide_by_zero(guard_) &&
+                std::ranges::none_of(program_.inner, [&](const Axis& axis) { return uses(guard_, axis.var); }) &&
+                std::ranges::all_of(program_.rows,
+                                    [&](const Axis& axis) { return !uses(guard_, axis.var) || uses(guarded, axis.var); });
+    if (!fits || !is_in_range(other, facts)) return false;
+    guarded = if_then_else(guard_, guarded, integer(guarded->dtype, 0));
+    return true;
+  }
+
+  bool sizes_depth(const Axis& axis) const {
+    return std::ranges::any_of(program_.inner, [&](const Axis& inner) { return uses(inner.extent, axis.var); });
+  }
+
+  Contraction start(const Expr& left, const Expr& right) const {
+    Contraction product{.depth = program_.inner, .left = left, .right = right, .sum = data_var("sum", left->dtype)};
+    Expr total = data_var("total", left->dtype);
+    product.epilogue = {Let{total, with_initial(fold_, select(guard_, product.sum, integer(total->dtype, 0)))}};
+    append(product.epilogue, with_cells_at(program_.passes[0].at_end, [&](const Buffer&) { return total; }));
+    return product;
+  }
+
+  // The row axis along which the first result runs on in memory.
+  Expr stored_along() const {
+    Expr found;
+    for_each_stmt(program_.passes[0].at_end, [&](const Stmt& stmt) {
+      for (const Axis& axis : program_.rows) {
+        if (!found && stmt.as<Store>() && stride_along(stmt.as<Store>()->target, axis.var) == 1) found = axis.var;
+      }
+    });
+    return found ? found : program_.rows.back().var;
+  }
+
+  std::optional<Contraction> as_product(const Expr& left, const Expr& right) const {
+    Contraction product = start(left, right);
+    for (const Axis& axis : program_.rows) {
+      bool in_left = uses(left, axis.var);
+      (in_left == uses(right, axis.var) || sizes_depth(axis) ? product.batch
+       : in_left                                             ? product.rows
+                                                             : product.columns)
+          .push_back(axis);
+    }
+    if (product.rows.empty() || product.columns.empty() || has(vars_of(product.rows), stored_along())) return std::nullopt;
+    product.right_columns = product.columns;
+    return product;
+  }
+
+  std::optional<Contraction> as_band(const Expr& left, const Expr& right) const {
+    for (const Axis& row : program_.rows) {
+      for (const Axis& column : program_.rows) {
+        if (!uses(left, row.var) || !uses(right, row.var) || uses(left, column.var) || !uses(right, column.var) ||
+            planned(column.extent) < kNarrowestBand || sizes_depth(row) || sizes_depth(column))
+          continue;
+        for (const Expr& counted : {column.var, column.extent - 1 - column.var}) {
+          Axis sliding = make_axis("sliding", simplify(row.extent + column.extent - 1));
+          Expr slid = slide(substitute(right, {{column.var, counted}}), column.var, sliding.var - row.var);
+          if (uses(slid, row.var)) continue;
+          Contraction product = start(left, slid);
+          substitute(product.epilogue, {{column.var, counted}});
+          std::ranges::copy_if(program_.rows, std::back_inserter(product.batch),
+                               [&](const Axis& axis) { return axis.var != row.var && axis.var != column.var; });
+          product.rows = {row};
+          product.columns = {column};
+          product.right_columns = {sliding};
+          product.is_band = true;
+          return product;
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Comparisons get their variables on one side, where they can cancel.
+  static Expr slide(const Expr& value, const Expr& column, const Expr& replacement) {
+    return simplify(rewrite(substitute(value, {{column, replacement}}), [](const Expr& node) {
+      bool moves = is_comparison(node->op) && node->is_index && node[0]->dtype == DType::Int64 && !may_wrap(node);
+      return moves ? binary(node->op, 0, node[1] - node[0]) : node;
+    }));
+  }
+
+  const RowProgram& program_;
+  const Fold& fold_;
+  Expr guard_ = boolean(true);
+};
+
+}  // namespace
+
+std::optional<Contraction> contraction_of(const RowProgram& program) {
+  const RowPass& pass = program.passes[0];
+  if (program.passes.size() > 1 || !pass.at_points.empty() || pass.folds.size() != 1 || program.cells.size() != 1 ||
+      pass.folds[0].combiner != Op::Add)
+    return std::nullopt;
+  return ContractionReader(program).read();
+}
+
+Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows) {
+  constexpr int64_t kFewestColumns = 12;
+  constexpr int64_t kLeastDepth = 4;
+  if (planned(count_points(product.depth)) < kLeastDepth) return boolean(false);
+  // A band has no better rule, and its tiles must not be asked for a row or column that is not there.
+  if (product.is_band) return simplify((0 < count_points(product.rows)) & (0 < count_points(product.columns)));
+  return simplify((fewest_rows <= count_points(product.rows)) & (kFewestColumns <= count_points(product.columns)));
+}
+
+bool runs_along(const Expr& value, const Axes& axes) {
+  Exprs loads = tensor_loads(value);
+  auto has_stride = [&](int64_t stride) {
+    return std::ranges::count_if(loads, [&](const Expr& load) { return stride_along(load, axes.back().var) == stride; });
+  };
+  return has_stride(1) > 0 && has_stride(1) + has_stride(0) == std::ssize(loads);
+}
+
+}  // namespace weft::passes

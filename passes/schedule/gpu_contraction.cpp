@@ -1,0 +1,343 @@
+// The GPU rule for sums of products. A block keeps slices of both factors in shared memory, as the type of the sum and
+// with their padding filled in, and fetches the next slices while it multiplies. Each thread sums a tile of registers.
+// In a band, a thread's columns start at its first row, so that little is computed outside the band.
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "passes/schedule/contraction.h"
+#include "passes/schedule/flat_loops.h"
+#include "passes/schedule/gpu_loops.h"
+#include "passes/schedule/row_forms.h"
+#include "passes/schedule/rules.h"
+#include "passes/schedule/vectorize.h"
+
+namespace weft::passes {
+
+using namespace ir;
+
+namespace {
+
+// With fewer rows, most of the smallest tile would be empty.
+constexpr int64_t kFewestRows = 17;
+
+struct Tiling {
+  /// A block's part of the result, and the depth of its slices.
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  /// A thread's part.
+  int64_t thread_rows = 0;
+  int64_t thread_columns = 0;
+
+  int64_t threads_down() const { return rows / thread_rows; }
+  int64_t threads_across() const { return columns / thread_columns; }
+  int64_t threads() const { return threads_down() * threads_across(); }
+};
+
+// Elements that a thread reads from shared memory at once.
+int lanes_of(const Contraction& product) { return std::min(kWideBytes / bytes_of(product.sum->dtype), 4); }
+
+Expr columns_to_cover(const Contraction& product) {
+  return simplify(count_points(product.columns) + (product.is_band ? lanes_of(product) - 1 : 0));
+}
+
+Axes blocks_of(const Contraction& product, const Tiling& tiling) {
+  Axes blocks = product.batch;
+  blocks.push_back(make_axis("row_block", simplify(ceil_div(count_points(product.rows), tiling.rows))));
+  blocks.push_back(make_axis("column_block", simplify(ceil_div(columns_to_cover(product), tiling.columns))));
+  return blocks;
+}
+
+Tiling band_tiling(const Contraction& product) {
+  constexpr int64_t kMostVectors = 16;
+  int64_t lanes = lanes_of(product);
+  int64_t vectors = divide_up(columns_to_cover(product).as_int().value_or(8 * lanes), lanes);
+  vectors = divide_up(vectors, divide_up(vectors, kMostVectors));
+  int64_t each = knob("K_BAND_EACH", vectors % 3 == 0 ? 3 : 2);
+  return {knob("K_BAND_ROWS", 32) * lanes, round_up(vectors, each) * lanes, knob("K_BK", 4 * lanes), lanes, each * lanes};
+}
+
+// From the most efficient to the one that makes the most blocks. Wide types get half of each.
+std::vector<Tiling> product_tilings(const Contraction& product) {
+  std::vector<Tiling> tilings = {{128, 128, 16, 8, 8}, {128, 64, 16, 8, 8}, {64, 128, 16, 8, 8}, {64, 64, 16, 4, 4},
+                                 {128, 32, 16, 4, 4},  {32, 128, 16, 4, 4}, {32, 32, 32, 4, 4}};
+  if (knob("K_BM", 0) > 0)
+    return {{knob("K_BM", 0), knob("K_BN", 0), knob("K_BK", 16), knob("K_TM", 8), knob("K_TN", 8)}};
+  if (bytes_of(product.sum->dtype) < 8) return tilings;
+  return {{64, 64, 16, 4, 4}, {32, 32, 16, 2, 2}};
+}
+
+// The time that the busiest multiprocessor takes, in its own units.
+double predict(const Contraction& product, const Tiling& tiling, int64_t chunks = 1) {
+  int64_t blocks = chunks;
+  for (const Axis& axis : blocks_of(product, tiling)) blocks *= planned(axis.extent);
+  int64_t blocks_each = divide_up(blocks, kMultiprocessors);
+  // Small thread tiles wait for shared memory, small blocks for global memory, and lone warps for themselves.
+  double slowdown = 1 + 24.0 / static_cast<double>(tiling.thread_rows * tiling.thread_columns) +
+                    16.0 / static_cast<double>(tiling.rows) + 16.0 / static_cast<double>(tiling.columns);
+  double warps = static_cast<double>(blocks_each * tiling.threads()) / kWarp;
+  slowdown *= warps < 4 ? 1.2 * 4 / warps : warps < 8 ? 1.2 : 1;
+  int64_t depth = divide_up(planned(count_points(product.depth)), chunks);
+  // A second launch takes about three microseconds, and moves the partial sums.
+  constexpr double kLaunch = 1e6;
+  double combining = chunks > 1 ? kLaunch + 0.5 * static_cast<double>(blocks * tiling.rows * tiling.columns) : 0;
+  return static_cast<double>(blocks_each * tiling.rows * tiling.columns * (depth + 2 * tiling.depth)) * slowdown + combining;
+}
+
+// One factor's slice: `length` rows or columns by the depth. Shared memory holds it with the depth outermost.
+struct Slice {
+  Expr value;
+  Axes axes;
+  Expr begin;
+  int64_t length = 0;
+  int64_t pitch = 0;
+  /// Where its two copies start in shared memory.
+  int64_t offset = 0;
+  /// How the threads fetch it.
+  bool along_depth = false;
+  int lanes = 1;
+  Buffer fetched;
+};
+
+class ProductWriter {
+ public:
+  ProductWriter(const Contraction& product, const Tiling& tiling, const Exprs& known)
+      : product_(product), tiling_(tiling), known_(known), lanes_(lanes_of(product)) {}
+
+  Body run(const Expr& block, const Expr& thread, bool wide, Body& shared) {
+    Axes blocks = blocks_of(product_, tiling_);
+    Body out = bind_point(blocks, block);
+    thread_ = thread;
+    down_ = floor_div(thread, tiling_.threads_across());
+    across_ = floor_mod(thread, tiling_.threads_across());
+    first_row_ = blocks[blocks.size() - 2].var * tiling_.rows;
+    first_column_ = blocks.back().var * tiling_.columns;
+    Slice left = slice(product_.left, product_.rows, first_row_, tiling_.rows, 0, wide, out);
+    Slice right = slice(product_.right, product_.right_columns, first_column_ + (product_.is_band ? first_row_ : 0),
+                        tiling_.columns + (product_.is_band ? tiling_.rows : 0), 2 * tiling_.depth * left.pitch, wide, out);
+    if (!memory_) {
+      int64_t size = right.offset + 2 * tiling_.depth * right.pitch;
+      memory_ = add_array(shared, "slices", product_.sum->dtype,
+                          std::max(size, product_.is_band ? tiling_.rows * tiling_.columns : 0), Scope::Shared);
+    }
+    totals_ = add_array(out, "totals", product_.sum->dtype, tiling_.thread_rows * tiling_.thread_columns);
+    out.emplace_back(unrolled("i", tiling_.thread_rows * tiling_.thread_columns, [&](const Expr& i) {
+      return Body{Store{element(totals_, i), integer(totals_->dtype, 0)}};
+    }));
+    append(out, {fetch(left, 0), fetch(right, 0), stash(left, 0), stash(right, 0), Barrier{}});
+    // Past the last slice, what is fetched is all padding.
+    out.emplace_back(loop("slice", ceil_div(count_points(product_.depth), tiling_.depth), [&](const Expr& index) {
+      Expr next = floor_mod(index + 1, 2);
+      return Body{fetch(left, index + 1), fetch(right, index + 1), multiply(left, right, floor_mod(index, 2)),
+                  stash(left, next),      stash(right, next),      Barrier{}};
+    }));
+    append(out, product_.is_band ? write_band() : Body{write_results()});
+    return out;
+  }
+
+ private:
+  // Whether neighbours along `axes` can be loaded together, if sizes and addresses turn out to be aligned.
+  bool has_vectors(const Expr& value, const Axes& axes) const {
+    Sweep sweep{axes, {Evaluate{value}}};
+    if (axes.size() > 1) merge_axes(sweep);
+    const Expr& merged = sweep.body[0].as<Evaluate>()->value;
+    if (!runs_along(merged, sweep.axes) || (sweep.axes.size() > 1 && !is_multiple(sweep.axes.back().extent, lanes_).is(1)))
+      return false;
+    return std::ranges::none_of(tensor_loads(merged), [&](const Expr& load) {
+      const Expr& var = sweep.axes.back().var;
+      return uses(load, var) && starts_on_a_multiple(load[0], var, lanes_, known_).is(0);
+    });
+  }
+
+  Slice slice(const Expr& value, const Axes& axes, const Expr& begin, int64_t length, int64_t offset, bool wide,
+              Body& out) const {
+    Slice part{value, axes, begin, length, length + lanes_, offset};
+    part.along_depth = runs_along(value, product_.depth) && !runs_along(value, axes);
+    if (wide && has_vectors(value, part.along_depth ? product_.depth : axes)) part.lanes = lanes_;
+    part.fetched = add_array(out, "fetched", value->dtype, turns_of(part) * part.lanes);
+    return part;
+  }
+
+  int64_t turns_of(const Slice& part) const {
+    return divide_up(part.length * tiling_.depth / part.lanes, tiling_.threads());
+  }
+
+  using Mover = std::function<Stmt(const Expr& held, const Expr& index, const Expr& k, const Expr& is_inside)>;
+
+  // The thread's share of a slice. Neighbouring threads take what is neighbouring in the factor's memory.
+  For each_element(const Slice& part, const Mover& move) const {
+    int64_t run = (part.along_depth ? tiling_.depth : part.length) / part.lanes;
+    return unrolled("turn", turns_of(part), [&](const Expr& turn) {
+      Expr position = turn * tiling_.threads() + thread_;
+      Expr is_inside = position < part.length * tiling_.depth / part.lanes;
+      return Body{in_lanes(part.lanes, [&](const Expr& lane) {
+        std::array places = {floor_mod(position, run) * part.lanes + lane, floor_div(position, run)};
+        return Body{move(element(part.fetched, turn * part.lanes + lane), places[part.along_depth ? 1 : 0],
+                         places[part.along_depth ? 0 : 1], is_inside)};
+      })};
+    });
+  }
+
+  static Expr is_within(const Expr& position, const Axes& axes) {
+    return is_below(position, axes.size() == 1 ? axes[0].extent : count_points(axes));
+  }
+
+  For fetch(const Slice& part, const Expr& number) const {
+    return each_element(part, [&](const Expr& held, const Expr& index, const Expr& k, const Expr& is_inside) {
+      Expr depth = number * tiling_.depth + k;
+      ExprMap<Expr> point = point_at(part.axes, part.begin + index);
+      point.merge(point_at(product_.depth, depth));
+      Expr exists = is_inside & is_within(part.begin + index, part.axes) & is_within(depth, product_.depth);
+      return Store{held, if_then_else(exists, substitute(part.value, point), integer(held->dtype, 0))};
+    });
+  }
+
+  Expr in_memory(const Slice& part, const Expr& copy, const Expr& k, const Expr& index) const {
+    return element(memory_, (copy * tiling_.depth + k) * part.pitch + index + part.offset);
+  }
+
+  For stash(const Slice& part, const Expr& copy) const {
+    return each_element(part, [&](const Expr& held, const Expr& index, const Expr& k, const Expr& is_inside) {
+      return If{is_inside, {Store{in_memory(part, copy, k, index), held}}, {}};
+    });
+  }
+
+  // A thread's vectors are spread over the block, so that a warp reads neighbouring ones.
+  Expr row_of(const Expr& vector, const Expr& lane) const {
+    return (vector * tiling_.threads_down() + down_) * lanes_ + lane;
+  }
+  Expr column_of(const Expr& vector, const Expr& lane) const {
+    return (vector * tiling_.threads_across() + across_) * lanes_ + lane;
+  }
+
+  For multiply(const Slice& left, const Slice& right, const Expr& copy) const {
+    return unrolled("k", tiling_.depth, [&](const Expr& k) {
+      Body out;
+      auto read = [&](const Slice& part, int64_t count, const ValueAt& index) {
+        Buffer values = add_array(out, &part == &left ? "left" : "right", part.value->dtype, count);
+        out.emplace_back(unrolled("vector", count / lanes_, [&](const Expr& vector) {
+          return Body{in_lanes(lanes_, [&](const Expr& lane) {
+            return Body{Store{element(values, vector * lanes_ + lane), in_memory(part, copy, k, index(vector, lane))}};
+          })};
+        }));
+        return values;
+      };
+      Buffer lefts = read(left, tiling_.thread_rows, [&](const Expr& vector, const Expr& lane) { return row_of(vector, lane); });
+      Buffer rights = read(right, tiling_.thread_columns, [&](const Expr& vector, const Expr& lane) {
+        return column_of(vector, lane) + (product_.is_band ? row_of(0, 0) : 0);
+      });
+      out.emplace_back(unrolled("i", tiling_.thread_rows, [&](const Expr& i) {
+        return Body{unrolled("j", tiling_.thread_columns, [&](const Expr& j) {
+          Expr total = element(totals_, i * tiling_.thread_columns + j);
+          return Body{Store{total, total + element(lefts, i) * element(rights, j)}};
+        })};
+      }));
+      return out;
+    });
+  }
+
+  For each_total(const std::function<Body(const Expr& row, const Expr& column, const Expr& total)>& body) const {
+    return unrolled("i", tiling_.thread_rows, [&](const Expr& i) {
+      return Body{unrolled("vector", tiling_.thread_columns / lanes_, [&](const Expr& vector) {
+        return Body{in_lanes(lanes_, [&](const Expr& lane) {
+          return body(row_of(floor_div(i, lanes_), floor_mod(i, lanes_)), column_of(vector, lane),
+                      element(totals_, i * tiling_.thread_columns + vector * lanes_ + lane));
+        })};
+      })};
+    });
+  }
+
+  Body write_result(const Expr& row, const Expr& column, const Expr& sum) const {
+    ExprMap<Expr> point = point_at(product_.rows, row);
+    point.merge(point_at(product_.columns, column));
+    point[product_.sum] = sum;
+    Expr exists = (0 <= column) & is_within(row, product_.rows) & is_within(column, product_.columns);
+    return {If{exists, instantiate(product_.epilogue, point, {}), {}}};
+  }
+
+  For write_results() const {
+    return each_total([&](const Expr& row, const Expr& column, const Expr& total) {
+      return write_result(first_row_ + row, first_column_ + column, total);
+    });
+  }
+
+  // A band's rows start anywhere in memory, so they go through shared memory to be stored in order.
+  Body write_band() const {
+    For save = each_total([&](const Expr& row, const Expr& column, const Expr& total) {
+      return Body{Store{element(memory_, row * tiling_.columns + column), total}};
+    });
+    For store = unrolled("turn", tiling_.thread_rows * tiling_.thread_columns, [&](const Expr& turn) {
+      Expr position = turn * tiling_.threads() + thread_;
+      Expr row = floor_div(position, tiling_.columns);
+      return write_result(first_row_ + row, first_column_ + floor_mod(position, tiling_.columns) - floor_mod(row, lanes_),
+                          element(memory_, position));
+    });
+    return {std::move(save), Barrier{}, std::move(store)};
+  }
+
+  const Contraction& product_;
+  Tiling tiling_;
+  const Exprs& known_;
+  int lanes_;
+  Expr thread_;
+  Expr down_;
+  Expr across_;
+  Expr first_row_;
+  Expr first_column_;
+  Buffer memory_;
+  Buffer totals_;
+};
+
+Step write_kernel(const Contraction& product, const Tiling& tiling, const RowProgram& program, const Problem& problem) {
+  ProductWriter writer(product, tiling, problem.known);
+  Cost cost = cost_of(program, problem.known);
+  auto write = [&](const Expr& block, const Expr& thread, bool wide, Body& shared) {
+    return writer.run(block, thread, wide, shared);
+  };
+  return gpu_kernel(count_points(blocks_of(product, tiling)), tiling.threads(), boolean(true), write, problem.known, cost);
+}
+
+Schedule write_schedule(const Contraction& product, const Tiling& tiling, int64_t chunks, const Problem& problem) {
+  Schedule schedule{str("{} in {}x{} shared tiles", product.is_band ? "a band" : "a product", tiling.rows, tiling.columns)};
+  if (chunks > 1) {
+    int64_t length = round_up(divide_up(planned(count_points(product.depth)), chunks), tiling.depth);
+    SplitPass split = split_rows(*problem.rows, length, true, schedule.workspace)[0];
+    if (std::optional<Contraction> partial = contraction_of(split.chunks)) {
+      schedule.rule += ", in chunks of its depth";
+      schedule.steps = {write_kernel(*partial, tiling, split.chunks, problem), gpu_whole_rows(*split.totals, problem)};
+      return schedule;
+    }
+    schedule.workspace.clear();
+  }
+  schedule.steps = {write_kernel(product, tiling, *problem.rows, problem)};
+  return schedule;
+}
+
+}  // namespace
+
+Offers gpu_contraction(const Problem& problem) {
+  std::optional<Contraction> product = problem.rows ? contraction_of(*problem.rows) : std::nullopt;
+  Expr suits = product ? is_worth_tiling(*product, kFewestRows) : boolean(false);
+  if (suits.is(0) || count_points(problem.rows->rows).is(0)) return {};
+  if (product->is_band) return {{suits, write_schedule(*product, band_tiling(*product), 1, problem)}};
+
+  std::vector<Tiling> tilings = product_tilings(*product);
+  if (!count_points(problem.rows->rows).is(Op::Const)) {
+    // The best tiles for the sizes that are known, if there turn out to be enough of them, or else small ones.
+    Tiling large = std::ranges::min(tilings, {}, [&](const Tiling& tiling) { return predict(*product, tiling); });
+    return {{suits & (kMultiprocessors * 3 / 4 <= count_points(blocks_of(*product, large))),
+             write_schedule(*product, large, 1, problem)},
+            {suits, write_schedule(*product, tilings.back(), 1, problem)}};
+  }
+  constexpr int64_t kShortestChunk = 64;
+  int64_t most_chunks = count_points(product->depth).as_int().value_or(0) / kShortestChunk;
+  std::pair best = {tilings[0], int64_t{1}};
+  for (const Tiling& tiling : tilings) {
+    for (int64_t chunks = 1; chunks == 1 || chunks <= most_chunks; chunks *= 2) {
+      if (predict(*product, tiling, chunks) < predict(*product, best.first, best.second)) best = {tiling, chunks};
+    }
+  }
+  return {{suits, write_schedule(*product, best.first, knob("K_CHUNKS", best.second), problem)}};
+}
+
+}  // namespace weft::passes

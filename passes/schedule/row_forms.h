@@ -1,0 +1,54 @@
+// Ways to rearrange a row program that serve both devices. All but `flattened` take one that has been through it.
+#pragma once
+
+#include "ir/row_program.h"
+#include "passes/schedule/schedule.h"
+
+namespace weft::passes {
+
+/// With flat accesses and as few axes as they allow: at least one of each kind, the most contiguous inner one last.
+ir::RowProgram flattened(ir::RowProgram program);
+
+/// A constant to plan with: the most that `size` can be, or a typical value if it is symbolic.
+int64_t planned(const ir::Expr& size);
+/// The points of the longest row.
+ir::Expr row_length(const ir::RowProgram& program);
+
+/// Whether memory is better walked across neighbouring rows than along each one. If so, the row axis to walk is moved
+/// to the end.
+bool turn_across_rows(ir::RowProgram& program);
+
+/// How many neighbours along each row axis to compute together, so that they share loads. The tile holds at most
+/// `most_totals` totals. It leaves alone the last axis if `across`.
+std::vector<int64_t> choose_tile(const ir::RowProgram& program, int64_t most_totals, bool across);
+/// The program whose rows are such tiles.
+ir::RowProgram tiled(const ir::RowProgram& program, const std::vector<int64_t>& tile);
+int64_t count_tile(const std::vector<int64_t>& tile);
+
+/// Keeps in cells the values at points that several passes compute, if `is_worth_keeping`. Returns those cells, which
+/// need room for each point.
+std::vector<ir::Buffer> keep_between_passes(ir::RowProgram& program,
+                                            const std::function<bool(const ir::Expr&)>& is_worth_keeping);
+
+/// One pass of a program whose rows were cut into chunks.
+struct SplitPass {
+  /// Has a row for each chunk, and leaves its totals in workspace.
+  ir::RowProgram chunks;
+  /// Combines those. Empty if the pass has no totals.
+  std::optional<ir::RowProgram> totals;
+};
+
+/// Cuts rows into chunks of about `length` points, for when there are too few rows to share out. The axis of chunks is
+/// the first row axis if `across`, and otherwise the last.
+std::vector<SplitPass> split_rows(const ir::RowProgram& program, int64_t length, bool across,
+                                  std::vector<ir::Buffer>& workspace);
+
+/// Replaces each access to a cell by what `home` gives for it.
+ir::Body with_cells_at(ir::Body body, const std::function<ir::Expr(const ir::Buffer& cell)>& home);
+
+/// `fold`'s result, from the combination of its terms.
+ir::Expr with_initial(const ir::Fold& fold, const ir::Expr& terms);
+
+Cost cost_of(const ir::RowProgram& program, const ir::Exprs& known);
+
+}  // namespace weft::passes

@@ -1,0 +1,41 @@
+// The rules for stages. Each looks at a node's pattern of access, and offers schedules for the sizes that suit it.
+#pragma once
+
+#include "ir/row_program.h"
+#include "passes/schedule/schedule.h"
+
+namespace weft::passes {
+
+struct Problem {
+  const ir::Node& node;
+  /// Flattened. Empty if the node has no reduction, or one that must keep its order.
+  std::optional<ir::RowProgram> rows;
+  /// The sizes that the VM has.
+  ir::Exprs known;
+  /// The bytes in one of the CPU's vectors.
+  int vector_bytes = 0;
+};
+
+/// The first offer whose condition holds is the one that runs.
+struct Offer {
+  ir::Expr condition = ir::boolean(true);
+  Schedule schedule;
+};
+/// Empty if the rule declines.
+using Offers = std::vector<Offer>;
+
+Offers cpu_contraction(const Problem& problem);
+Offers cpu_rows(const Problem& problem);
+Offers cpu_transpose(const Problem& problem);
+
+Offers gpu_contraction(const Problem& problem);
+Offers gpu_rows(const Problem& problem);
+Offers gpu_transpose(const Problem& problem);
+
+/// For rules that leave partial totals: one kernel for any row program, with its rows left whole.
+Step cpu_whole_rows(const ir::RowProgram& program, const Problem& problem);
+Step gpu_whole_rows(const ir::RowProgram& program, const Problem& problem);
+
+int64_t knob(const char* name, int64_t fallback);
+
+}  // namespace weft::passes
