@@ -43,8 +43,10 @@ Compiled compile(std::string_view script, Backend backend, CompileOptions option
   return {std::move(program), executable, settings};
 }
 
-void OnEachBackend::SetUp() {
-  if (GetParam() != Backend::RealGpu || real_gpu_problem().empty()) return;
+void OnEachBackend::SetUp() { skip_unless_present(GetParam()); }
+
+void skip_unless_present(Backend backend) {
+  if (backend != Backend::RealGpu || real_gpu_problem().empty()) return;
   // The command that is meant for a GPU machine must not pass by skipping.
   if (std::getenv("WEFT_REQUIRE_GPU") != nullptr) FAIL() << real_gpu_problem();
   GTEST_SKIP() << "no GPU: " << real_gpu_problem();

@@ -25,6 +25,9 @@ struct Compiled {
 /// For the interpreted GPU, `with_nvrtc` also has NVRTC compile the CUDA source, if it is installed.
 Compiled compile(std::string_view script, Backend backend, CompileOptions options = {}, bool with_nvrtc = true);
 
+/// For a suite's SetUp.
+void skip_unless_present(Backend backend);
+
 class OnEachBackend : public ::testing::TestWithParam<Backend> {
  protected:
   void SetUp() override;

@@ -1,0 +1,247 @@
+// The rules for reductions, products and transpositions. Each program runs with its sizes fixed and with them symbolic,
+// and is compared with the interpreter on the unoptimised program. Inputs are small whole numbers, so that sums are
+// exact in any order.
+#include <map>
+
+#include "tests/support/scripts.h"
+#include "vm/base/host_cpu.h"
+
+namespace weft::testing {
+namespace {
+
+using Sizes = std::map<std::string, int64_t>;
+
+struct Example {
+  std::string name;
+  std::string script;
+  /// At the first sizes, the rules of the CPU and of the GPU start so.
+  std::array<std::string, 2> rules;
+  std::vector<Sizes> sizes;
+  /// Too slow for the interpreted GPU.
+  std::vector<Sizes> large_sizes;
+  double rtol = 0;
+};
+
+// A module around one kernel. A tensor is "name dtype extent...", and the last is the result. Letters are sizes.
+std::string kernel(const std::vector<Strings>& tensors, const std::string& loops) {
+  Strings handles;
+  Strings parameters;
+  Strings arguments;
+  std::string declarations;
+  std::string matches;
+  std::string result;
+  for (const Strings& tensor : tensors) {
+    Strings extents(tensor.begin() + 2, tensor.end());
+    Strings quoted;
+    for (const std::string& extent : extents) {
+      bool symbolic = std::isalpha(extent[0]) != 0;
+      quoted.push_back(symbolic ? "'" + extent + "'" : extent);
+      std::string declaration = str("        {} = T.int64()\n", extent);
+      if (symbolic && declarations.find(declaration) == std::string::npos) declarations += declaration;
+    }
+    handles.push_back(tensor[0] + "_: T.handle");
+    matches += str("        {0} = T.match_buffer({0}_, ({1},), '{2}')\n", tensor[0], join(extents), tensor[1]);
+    result = str("R.Tensor(({},), '{}')", join(extents), tensor[1]);
+    if (&tensor == &tensors.back()) break;
+    parameters.push_back(str("{}: R.Tensor(({},), '{}')", tensor[0], join(quoted), tensor[1]));
+    arguments.push_back(tensor[0]);
+  }
+  return str("@I.ir_module\nclass Module:\n    @T.prim_func(private=True)\n    def kernel({0}):\n{1}{2}{3}\n"
+             "    @R.function\n    def main({4}):\n{1}        return R.call_tir(Module.kernel, ({5},), out_sinfo={6})\n",
+             join(handles), declarations, matches, loops, join(parameters), join(arguments), result);
+}
+
+std::string of_matrix(const Strings& results, const std::string& dtype = "float32") {
+  return returning(str("x: R.Tensor(('m', 'n'), '{0}'), g: R.Tensor(('n',), '{0}')", dtype), results);
+}
+
+std::string of_factors(const std::string& a, const std::string& b, const std::string& result,
+                       const std::string& dtype = "float32") {
+  return returning(str("a: R.Tensor({0}, '{2}'), b: R.Tensor({1}, '{2}')", a, b, dtype), {result});
+}
+
+std::vector<Sizes> matrices(const std::vector<Shape>& shapes) {
+  std::vector<Sizes> all;
+  for (const Shape& shape : shapes) {
+    Sizes& sizes = all.emplace_back();
+    for (size_t i = 0; i < shape.size(); ++i) sizes[std::array{"m", "n", "k"}[i]] = shape[i];
+  }
+  return all;
+}
+
+const std::array<std::string, 2> kAlong = {"vectors along rows", "threads along rows"};
+const std::array<std::string, 2> kAcross = {"vectors across rows", "threads across rows"};
+const std::array<std::string, 2> kProduct = {"a product", "a product"};
+const std::array<std::string, 2> kBand = {"a band", "a band"};
+const std::array<std::string, 2> kTurned = {"turned tiles", "turned tiles"};
+
+std::vector<Example> reductions() {
+  std::vector<Sizes> rows = matrices({{5, 132}, {33, 7}, {2, 1101}, {0, 4}, {4, 0}, {1, 1}});
+  std::vector<Sizes> long_rows = matrices({{1, 140004}, {3, 140001}, {300, 4100}, {2, 9000}});
+  std::vector<Sizes> columns = matrices({{37, 72}, {300, 35}, {40, 3}, {0, 4}, {4, 0}});
+  std::vector<Sizes> long_columns = matrices({{9001, 64}, {600, 4203}, {70001, 2}});
+  return {
+      {"RowSums", of_matrix({"R.sum(x * x, axis=1) * R.const(2, 'float32')"}), kAlong, rows, long_rows},
+      {"RowExtremes", of_matrix({"R.max(x, axis=1)", "R.min(x, axis=1)"}, "int8"), kAlong, matrices({{5, 132}, {3, 9}})},
+      {"PositionsOfPeaks", of_matrix({"R.argmax(x, axis=1)"}), kAlong, matrices({{5, 132}}), matrices({{1, 140003}})},
+      {"FullSum", of_matrix({"R.sum(x)"}, "float64"), kAlong, matrices({{5, 132}, {3, 7001}}), long_rows},
+      {"ColumnSums", of_matrix({"R.sum(x, axis=0) + g"}), kAcross, columns, long_columns},
+      {"HalfColumnSums", of_matrix({"R.sum(x, axis=0)"}, "float16"), kAcross, matrices({{37, 72}, {40, 12}})},
+      {"Softmax", of_matrix({"R.nn.softmax(x)"}), kAlong, rows, long_rows, 2e-3},
+      {"HalfSoftmax", of_matrix({"R.nn.softmax(x)"}, "float16"), kAlong, matrices({{5, 136}, {3, 30}}), {}, 2e-3},
+      {"ColumnSoftmax", of_matrix({"R.nn.softmax(x, axis=0)"}), kAcross, columns, long_columns, 2e-3},
+      {"LayerNorm", of_matrix({"R.nn.layer_norm(x + g, g, g, axes=[1])"}), kAlong, rows, long_rows, 2e-3},
+      {"RmsNorm", of_matrix({"R.nn.rms_norm(x, g)"}), kAlong, matrices({{5, 132}}), {}, 1e-5},
+      {"OuterAndInnerAxes",
+       returning("x: R.Tensor(('m', 'n', 'k'), 'float32')", {"x - R.max(x, axis=[0, 2], keepdims=True)"}), kAlong,
+       matrices({{3, 5, 36}, {4, 2, 9}}), matrices({{40, 2, 4001}, {4001, 2, 40}})},
+      {"MatrixTimesVector", of_matrix({"R.matmul(x, g)"}), kAlong, matrices({{19, 132}, {3, 7}}), long_rows},
+      {"Pooling",
+       returning("x: R.Tensor((1, 2, 'm', 'n'), 'float32')", {"R.nn.max_pool2d(x, pool_size=[3, 3], padding=[1, 1])"}),
+       kAcross, matrices({{5, 44}, {3, 3}})},
+      {"DilatedNeighbours",
+       kernel({{"q", "float32", "2", "m", "k"}, {"v", "float32", "m", "k"}, {"out", "float32", "2", "m", "5"}}, R"(
+        for t, y, n, c in T.grid(2, m, 5, k):
+            out[t, y, n] += q[t, y, c] * T.if_then_else(4 <= y + n * 2 and y + n * 2 < m + 4, v[y + n * 2 - 4, c], T.float32(0)))"),
+       kAlong, {{{"m", 13}, {"k", 72}}, {{"m", 3}, {"k", 5}}}, {{{"m", 100}, {"k", 1100}}}},
+  };
+}
+
+std::vector<Example> products() {
+  std::vector<Sizes> sizes = matrices({{37, 44, 20}, {18, 13, 5}, {20, 20, 0}, {1, 40, 9}, {0, 3, 3}});
+  std::vector<Sizes> large = matrices({{130, 132, 140}, {21, 33, 2101}, {400, 67, 41}, {20, 530, 33}});
+  std::vector<Sizes> windows = {{{"m", 70}, {"k", 20}}, {{"m", 3}, {"k", 5}}, {{"m", 0}, {"k", 5}}};
+  auto window = [](const std::string& dtype, const std::string& statement) {
+    return kernel({{"a", dtype, "2", "m", "k"}, {"b", dtype, "2", "k", "m"}, {"out", dtype, "2", "m", "9"}},
+                  "        for n, h, w, s in T.grid(2, k, 9, m):\n            " + statement);
+  };
+  return {
+      {"Product", of_factors("('m', 'k')", "('k', 'n')", "R.nn.relu(R.matmul(a, b))"), kProduct, sizes, large},
+      {"TurnedFactors", of_factors("('k', 'm')", "('n', 'k')", "R.matmul(R.permute_dims(a), R.permute_dims(b))"),
+       kProduct, sizes, large},
+      {"BatchOfHalves", of_factors("(2, 'm', 'k')", "(2, 'k', 'n')", "R.matmul(a, b)", "float16"), kProduct,
+       matrices({{20, 24, 16}})},
+      {"Doubles", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)", "float64"), kProduct, matrices({{19, 22, 18}})},
+      {"Bytes", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b, out_dtype='int32')", "int8"), kProduct,
+       matrices({{19, 24, 20}})},
+      {"FewRows", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)"), kAcross, matrices({{5, 72, 70}, {10, 9, 33}}),
+       matrices({{10, 200, 1100}})},
+      {"Convolution",
+       of_factors("(2, 3, 'm', 'n')", "(18, 3, 3, 3)", "R.nn.conv2d(a, b, padding=[1, 1], strides=[2, 1])"), kProduct,
+       matrices({{5, 11}}), matrices({{40, 37}})},
+      {"ChannelsLast",
+       of_factors("(1, 'm', 'n', 8)", "(3, 3, 8, 16)",
+                  "R.nn.conv2d(a, b, padding=[1, 1], data_layout='NHWC', kernel_layout='HWIO')"),
+       kProduct, matrices({{5, 6}})},
+      {"Band",
+       window("float16", "out[n, s, w] += a[n, s, h] * T.if_then_else(4 <= s + w and s + w < m + 4, b[n, h, s + w - 4], "
+                         "T.float16(0))"),
+       kBand, windows, {{{"m", 301}, {"k", 72}}}},
+      {"BandUnderIf",
+       window("float32", "if w - 3 <= s and s - w + 3 < m:\n                out[n, s, w] += b[n, h, s - w + 3] * a[n, s, h]"),
+       kBand, windows},
+  };
+}
+
+std::vector<Example> transpositions() {
+  return {
+      {"Transpose", of_matrix({"R.permute_dims(x + g)"}), kTurned, matrices({{72, 68}, {9, 515}, {3, 1500}, {0, 9}}),
+       matrices({{301, 523}})},
+      {"SwappedAxes", returning("x: R.Tensor(('m', 'n', 'k'), 'float16')", {"R.permute_dims(x, [2, 1, 0])"}), kTurned,
+       matrices({{21, 3, 70}})},
+  };
+}
+
+std::vector<Example> examples() {
+  std::vector<Example> all = reductions();
+  for (const auto& more : {products(), transpositions()}) all.insert(all.end(), more.begin(), more.end());
+  return all;
+}
+
+std::vector<Tensor> inputs_for(const Compiled& compiled, const Sizes& sizes) {
+  std::vector<Tensor> inputs;
+  for (const Parameter& parameter : compiled.executable.function().parameters) {
+    Shape shape;
+    for (const std::string& extent : *parameter.shape)
+      shape.push_back(sizes.contains(extent) ? sizes.at(extent) : std::stoll(extent));
+    Values values = values_of(random_tensor(DType::Int32, shape, -3, 4, inputs.size() + 1));
+    inputs.push_back(make_tensor(*parameter.dtype, shape, values));
+  }
+  return inputs;
+}
+
+CompileOptions fixing(const Sizes& sizes) {
+  CompileOptions options;
+  for (const auto& [name, size] : sizes) options.defines[name] = std::to_string(size);
+  return options;
+}
+
+// Returns the rules that ran.
+Strings expect_right(const Example& example, Compiled& compiled, const std::vector<Tensor>& inputs,
+                     const std::vector<Tensor>& expected) {
+  compiled.options.threads = 3;
+  VM vm(compiled.executable, compiled.options);
+  std::vector<Tensor> results;
+  Strings rules;
+  for (const ProfileRow& row : vm.profile([&] { results = vm.function()(inputs); })) {
+    if (!row.rule.empty()) rules.push_back(row.rule);
+  }
+  for (size_t i = 0; i < results.size(); ++i) EXPECT_TRUE(agrees(results[i], expected[i], {example.rtol, example.rtol / 100}));
+  return rules;
+}
+
+class StageRules : public ::testing::TestWithParam<std::tuple<Backend, Example>> {
+ protected:
+  void SetUp() override { skip_unless_present(std::get<0>(GetParam())); }
+};
+
+TEST_P(StageRules, AgreeWithTheInterpreter) {
+  const auto& [backend, example] = GetParam();
+  Compiled symbolic = compile(example.script, backend, {}, false);
+  std::vector<Sizes> all = example.sizes;
+  if (backend != Backend::InterpretedGpu) all.insert(all.end(), example.large_sizes.begin(), example.large_sizes.end());
+  for (const Sizes& sizes : all) {
+    SCOPED_TRACE(::testing::PrintToString(sizes));
+    bool is_first = &sizes == all.data();
+    Compiled fixed = compile(example.script, backend, fixing(sizes), is_first);
+    std::vector<Tensor> inputs = inputs_for(fixed, sizes);
+    std::vector<Tensor> expected = fixed.program->interpret("main", inputs);
+    Strings rules = expect_right(example, fixed, inputs, expected);
+    expect_right(example, symbolic, inputs, expected);
+    if (!is_first) continue;
+    EXPECT_THAT(rules, ElementsAre(StartsWith(example.rules[backend == Backend::Cpu ? 0 : 1])));
+    for (int level = 1; backend == Backend::Cpu && level < host_cpu_level(); level += 2) {
+      CompileOptions options = fixing(sizes);
+      options.targets = {str("cpu:{}", cpu_level_name(level))};
+      Compiled older = compile(example.script, backend, options);
+      expect_right(example, older, inputs, expected);
+    }
+  }
+}
+
+TEST_P(StageRules, TakeInputsAlignedOnlyToAnElement) {
+  const auto& [backend, example] = GetParam();
+  Compiled compiled = compile(example.script, backend, fixing(example.sizes[0]), false);
+  Device device = backend == Backend::Cpu ? Device::cpu() : Device::cuda(compiled.options.gpu_index);
+  std::vector<Tensor> inputs = inputs_for(compiled, example.sizes[0]);
+  std::vector<Tensor> owners;
+  std::vector<Tensor> shifted;
+  for (const Tensor& input : inputs) {
+    Values values = values_of(input);
+    values.insert(values.begin(), 0);
+    owners.push_back(make_tensor(input.dtype(), {std::ssize(values)}, values).to(device));
+    void* second = static_cast<char*>(owners.back().data()) + bytes_of(input.dtype());
+    shifted.push_back(Tensor::borrow(second, input.dtype(), input.shape(), device));
+  }
+  expect_right(example, compiled, shifted, compiled.program->interpret("main", inputs));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, StageRules,
+                         ::testing::Combine(::testing::Values(Backend::Cpu, Backend::InterpretedGpu, Backend::RealGpu),
+                                            ::testing::ValuesIn(examples())),
+                         [](const auto& each) {
+                           return backend_name({std::get<0>(each.param), 0}) + "_" + std::get<1>(each.param).name;
+                         });
+
+}  // namespace
+}  // namespace weft::testing
