@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "ir/speculation.h"
 #include "passes/schedule/contraction.h"
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/gpu_loops.h"
@@ -96,8 +97,29 @@ struct Slice {
   /// How the threads fetch it.
   bool along_depth = false;
   int lanes = 1;
-  Buffer fetched;
+  /// What a thread has loaded of the next slice.
+  std::vector<Buffer> fetched;
 };
+
+// Splits `value` into its loads, each of which `hold` puts aside, and the arithmetic on them. Then nothing waits for a
+// load until the arithmetic runs. Where `is_needed` is false, what is held is 0.
+Expr apart_from_loads(const Expr& value, const Expr& is_needed, const std::function<Expr(const Expr&)>& hold) {
+  auto stays_zero = [](Expr part) {
+    while (part.is(Op::Cast)) part = part[0];
+    return part.is(Op::Load);
+  };
+  if (value.is(Op::IfThenElse) && !value[0]->loads && !may_divide_by_zero(value[0])) {
+    Expr taken = apart_from_loads(value[1], is_needed & value[0], hold);
+    if (value[2] == integer(value->dtype, 0) && stays_zero(taken)) return taken;
+    return select(value[0], taken, apart_from_loads(value[2], is_needed & ~value[0], hold));
+  }
+  bool may_fail = is_division(value->op) && !is_float(value->dtype) && may_divide_by_zero(value);
+  if (value.is(Op::Load) || value.is(Op::IfThenElse) || may_fail)
+    return hold(if_then_else(is_needed, value, integer(value->dtype, 0)));
+  Exprs operands;
+  for (const Expr& operand : value->operands) operands.push_back(apart_from_loads(operand, is_needed, hold));
+  return with_operands(value, std::move(operands));
+}
 
 class ProductWriter {
  public:
@@ -124,12 +146,11 @@ class ProductWriter {
     out.emplace_back(unrolled("i", tiling_.thread_rows * tiling_.thread_columns, [&](const Expr& i) {
       return Body{Store{element(totals_, i), integer(totals_->dtype, 0)}};
     }));
-    append(out, {fetch(left, 0), fetch(right, 0), stash(left, 0), stash(right, 0), Barrier{}});
-    // Past the last slice, what is fetched is all padding.
+    append(out, {fetch(left, 0), fetch(right, 0)});
+    // The barrier keeps the compiler from putting off the loads. Past the last slice, they are all padding.
     out.emplace_back(loop("slice", ceil_div(count_points(product_.depth), tiling_.depth), [&](const Expr& index) {
-      Expr next = floor_mod(index + 1, 2);
-      return Body{fetch(left, index + 1), fetch(right, index + 1), multiply(left, right, floor_mod(index, 2)),
-                  stash(left, next),      stash(right, next),      Barrier{}};
+      return Body{stash(left, index),      stash(right, index), fetch(left, index + 1),
+                  fetch(right, index + 1), Barrier{},           multiply(left, right, floor_mod(index, 2))};
     }));
     append(out, product_.is_band ? write_band() : Body{write_results()});
     return out;
@@ -154,7 +175,10 @@ class ProductWriter {
     Slice part{value, axes, begin, length, length + lanes_, offset};
     part.along_depth = runs_along(value, product_.depth) && !runs_along(value, axes);
     if (wide && has_vectors(value, part.along_depth ? product_.depth : axes)) part.lanes = lanes_;
-    part.fetched = add_array(out, "fetched", value->dtype, turns_of(part) * part.lanes);
+    apart_from_loads(padded(part, size_var("index"), size_var("k")), boolean(true), [&](const Expr& load) {
+      part.fetched.push_back(add_array(out, "fetched", load->dtype, turns_of(part) * part.lanes));
+      return element(part.fetched.back(), 0);
+    });
     return part;
   }
 
@@ -162,7 +186,7 @@ class ProductWriter {
     return divide_up(part.length * tiling_.depth / part.lanes, tiling_.threads());
   }
 
-  using Mover = std::function<Stmt(const Expr& held, const Expr& index, const Expr& k, const Expr& is_inside)>;
+  using Mover = std::function<Body(const Expr& slot, const Expr& index, const Expr& k, const Expr& is_inside)>;
 
   // The thread's share of a slice. Neighbouring threads take what is neighbouring in the factor's memory.
   For each_element(const Slice& part, const Mover& move) const {
@@ -172,8 +196,8 @@ class ProductWriter {
       Expr is_inside = position < part.length * tiling_.depth / part.lanes;
       return Body{in_lanes(part.lanes, [&](const Expr& lane) {
         std::array places = {floor_mod(position, run) * part.lanes + lane, floor_div(position, run)};
-        return Body{move(element(part.fetched, turn * part.lanes + lane), places[part.along_depth ? 1 : 0],
-                         places[part.along_depth ? 0 : 1], is_inside)};
+        return move(turn * part.lanes + lane, places[part.along_depth ? 1 : 0], places[part.along_depth ? 0 : 1],
+                    is_inside);
       })};
     });
   }
@@ -182,13 +206,33 @@ class ProductWriter {
     return is_below(position, axes.size() == 1 ? axes[0].extent : count_points(axes));
   }
 
+  // The factor at `index` in the slice and at `depth`, or 0 past its edges.
+  Expr padded(const Slice& part, const Expr& index, const Expr& depth) const {
+    ExprMap<Expr> point = point_at(part.axes, part.begin + index);
+    point.merge(point_at(product_.depth, depth));
+    Expr exists = is_within(part.begin + index, part.axes) & is_within(depth, product_.depth);
+    return if_then_else(exists, substitute(part.value, point), integer(part.value->dtype, 0));
+  }
+
+  // Returns the value, in terms of what the statements added to `loads` leave in the thread's `slot`.
+  Expr through_registers(const Slice& part, const Expr& index, const Expr& depth, const Expr& slot,
+                         const Expr& is_inside, Body& loads) const {
+    Expr any_index = size_var("index");
+    Expr any_depth = size_var("k");
+    Expr value = apart_from_loads(padded(part, any_index, any_depth), is_inside, [&](const Expr& load) {
+      Expr held = element(part.fetched[loads.size()], slot);
+      loads.emplace_back(Store{held, load});
+      return held;
+    });
+    substitute(loads, {{any_index, index}, {any_depth, depth}});
+    return substitute(value, {{any_index, index}, {any_depth, depth}});
+  }
+
   For fetch(const Slice& part, const Expr& number) const {
-    return each_element(part, [&](const Expr& held, const Expr& index, const Expr& k, const Expr& is_inside) {
-      Expr depth = number * tiling_.depth + k;
-      ExprMap<Expr> point = point_at(part.axes, part.begin + index);
-      point.merge(point_at(product_.depth, depth));
-      Expr exists = is_inside & is_within(part.begin + index, part.axes) & is_within(depth, product_.depth);
-      return Store{held, if_then_else(exists, substitute(part.value, point), integer(held->dtype, 0))};
+    return each_element(part, [&](const Expr& slot, const Expr& index, const Expr& k, const Expr& is_inside) {
+      Body loads;
+      through_registers(part, index, number * tiling_.depth + k, slot, is_inside, loads);
+      return loads;
     });
   }
 
@@ -196,9 +240,11 @@ class ProductWriter {
     return element(memory_, (copy * tiling_.depth + k) * part.pitch + index + part.offset);
   }
 
-  For stash(const Slice& part, const Expr& copy) const {
-    return each_element(part, [&](const Expr& held, const Expr& index, const Expr& k, const Expr& is_inside) {
-      return If{is_inside, {Store{in_memory(part, copy, k, index), held}}, {}};
+  For stash(const Slice& part, const Expr& number) const {
+    return each_element(part, [&](const Expr& slot, const Expr& index, const Expr& k, const Expr& is_inside) {
+      Body loads;
+      Expr value = through_registers(part, index, number * tiling_.depth + k, slot, is_inside, loads);
+      return Body{If{is_inside, {Store{in_memory(part, floor_mod(number, 2), k, index), value}}, {}}};
     });
   }
 
@@ -272,7 +318,7 @@ class ProductWriter {
       return write_result(first_row_ + row, first_column_ + floor_mod(position, tiling_.columns) - floor_mod(row, lanes_),
                           element(memory_, position));
     });
-    return {std::move(save), Barrier{}, std::move(store)};
+    return {Barrier{}, std::move(save), Barrier{}, std::move(store)};
   }
 
   const Contraction& product_;
