@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
+#include "ir/facts.h"
 #include "ir/print_loops.h"
 #include "kernels/checks.h"
 #include "kernels/lower_arithmetic.h"
@@ -76,6 +78,7 @@ std::string literal(const Expr& constant) {
   if (dtype == DType::Bool) return number != 0 ? "true" : "false";
   if (dtype == DType::Int64 && number > INT32_MIN && number <= INT32_MAX)
     return str(fmt::runtime(number < 0 ? "({}ll)" : "{}ll"), number);
+  if (dtype == DType::UInt32) return str("{}u", number);
   if (!is_float(dtype) || is_half(dtype)) return str("{}({:#x}ull)", type_name(dtype), stored_bits(constant));
   Scalar value = round_float(dtype, constant->value.as_float());
   if (!std::isfinite(value.as_float())) {
@@ -106,9 +109,10 @@ std::string_view symbol(Op op) {
   }
 }
 
+constexpr int64_t kLongestInLine = 24;
+
 // Small index arithmetic is written in line, and cannot overflow.
 bool is_plain_index(const Expr& expr) {
-  constexpr int64_t kLongestInLine = 24;
   return expr->is_index && expr->size <= kLongestInLine && !any_node(expr, [](const Expr& node) {
            return node.is(Op::Const) && (node->value.bits > (1 << 24) || node->value.bits < -(1 << 24));
          });
@@ -152,9 +156,12 @@ class KernelWriter {
   std::string run() {
     std::vector<Buffer> written = free_names(kernel_.body).written;
     std::vector<std::string> parameters;
+    // With restricted pointers, loads take the read-only cache, and the compiler moves them past barriers.
+    bool streams = false;
+    visit(kernel_.body, [&](const Expr& node) { streams |= node->access.streaming; });
     for (const Buffer& buffer : kernel_.buffers) {
-      parameters.push_back(str("{}{}* __restrict__ {}", has(written, buffer) ? "" : "const ",
-                               type_name(buffer->dtype, true), name(buffer)));
+      parameters.push_back(str("{}{}* {}{}", has(written, buffer) ? "" : "const ", type_name(buffer->dtype, true),
+                               streams ? "" : "__restrict__ ", name(buffer)));
     }
     for (const Expr& scalar : kernel_.scalars)
       parameters.push_back(str("{} {}", type_name(scalar->dtype), name(scalar)));
@@ -205,14 +212,19 @@ class KernelWriter {
   Lanes load(const Expr& access) {
     Lanes lanes;
     if (access->access.aligned) {
-      std::string there = str("*(const {}*)({} + {})", wide_type(access), name(access->buffer), scalar(access[0][0]));
-      std::string whole = temporary(wide_type(access), access->access.masked ? "{}" : there);
+      // Narrow elements are loaded as words, so that taking them apart does not come under the mask.
+      int bytes = access->lanes * bytes_of(access->dtype);
+      bool as_words = access->access.masked && bytes_of(access->dtype) < 4 && bytes >= 4;
+      std::string type = as_words ? str("Wide<u32, {}>", bytes / 4) : wide_type(access);
+      std::string there = str("*(const {}*)({} + {})", type, name(access->buffer), index_of(access)[0]);
+      std::string whole = temporary(type, access->access.masked ? "{}" : there);
       if (access->access.masked) line(str("if ({}) {} = {};", scalar(access[1]), whole, there));
+      if (as_words) whole = temporary("const auto", str("bits_as<{}>({})", wide_type(access), whole));
       for (int lane = 0; lane < access->lanes; ++lane)
         lanes.push_back(str("{}({}.lane[{}])", type_name(access->dtype), whole, lane));
       return lanes;
     }
-    Lanes index = value(access[0]);
+    Lanes index = index_of(access);
     Lanes mask = access->access.masked ? value(access[1]) : Lanes();
     for (int lane = 0; lane < access->lanes; ++lane) {
       std::string element = str("{}[{}]", name(access->buffer), index[lane]);
@@ -233,6 +245,36 @@ class KernelWriter {
       });
     }
     return result;
+  }
+
+  // The GPU has no 64-bit integer arithmetic of its own, so an int64 that is sure to be small is computed as an int.
+  bool is_small(const Expr& expr) {
+    constexpr Interval kSmall = {-0x1p30L, 0x1p30L};
+    if (expr->dtype != DType::Int64 || expr->lanes != 1) return false;
+    if (expr.is(Op::Var)) return small_vars_.contains(expr.get());
+    if (auto found = smallness_.find(expr.get()); found != smallness_.end()) return found->second;
+    bool operands_fit = expr.is(Op::Const) || expr.is(Op::Cast);
+    if (expr.is(Op::Add) || expr.is(Op::Sub) || expr.is(Op::Mul) || expr.is(Op::Select))
+      operands_fit = is_small(expr->operands.back()) && is_small(expr[expr.is(Op::Select) ? 1 : 0]);
+    return smallness_[expr.get()] = operands_fit && ranges_.range(expr).within(kSmall);
+  }
+
+  // Its text has the type int if it is small, and otherwise its own.
+  Lanes least(const Expr& expr) {
+    if (auto found = values_.find(expr); found != values_.end()) return found->second;
+    Lanes lanes = is_small(expr) ? Lanes{compute_small(expr)} : compute(expr);
+    return values_[expr] = lanes;
+  }
+
+  std::string compute_small(const Expr& expr) {
+    if (expr.is(Op::Var)) return name(expr);
+    if (auto number = expr.as_int()) return str(fmt::runtime(*number < 0 ? "({})" : "{}"), *number);
+    std::vector<std::string> in;
+    for (const Expr& operand : expr->operands) in.push_back(least(operand)[0]);
+    if (expr.is(Op::Cast)) return str("i32({})", in[0]);
+    if (expr.is(Op::Select)) return temporary("const i32", operation(expr, in));
+    std::string text = str("({} {} {})", in[0], symbol(expr->op), in[1]);
+    return expr->size <= kLongestInLine ? text : temporary("const i32", text);
   }
 
   Lanes compute(const Expr& expr) {
@@ -266,20 +308,31 @@ class KernelWriter {
       default: break;
     }
     std::vector<Lanes> operands;
-    for (const Expr& operand : expr->operands) operands.push_back(value(operand));
+    bool needs_no_width = is_comparison(expr->op) || expr.is(Op::Cast);
+    for (const Expr& operand : expr->operands) operands.push_back(needs_no_width ? least(operand) : value(operand));
     for (int lane = 0; lane < expr->lanes; ++lane) {
       std::vector<std::string> in;
       for (const Lanes& operand : operands) in.push_back(operand[operand.size() > 1 ? lane : 0]);
       std::string text = operation(expr, in);
-      lanes.push_back(is_plain_index(expr) ? text : temporary(str("const {}", type_name(expr->dtype)), text));
+      // What is made of a few small numbers reads better in line.
+      bool is_brief = expr->size <= kLongestInLine / 2 && expr->lanes == 1 && !expr->loads && !is_float(expr->dtype) &&
+                      !expr.is(Op::Exchange);
+      lanes.push_back(is_plain_index(expr) || is_brief ? text : temporary(str("const {}", type_name(expr->dtype)), text));
     }
     return lanes;
   }
 
   Lanes value(const Expr& expr) {
-    if (auto found = values_.find(expr.get()); found != values_.end()) return found->second;
-    Lanes lanes = compute(expr);
-    return values_[expr.get()] = lanes;
+    if (!is_small(expr)) return least(expr);
+    return {expr.is(Op::Const) ? literal(expr) : str("i64({})", least(expr)[0])};
+  }
+
+  Lanes index_of(const Expr& access) {
+    const Expr& index = access[0];
+    if (!index.is(Op::Ramp) || !index[1].is(1)) return least(index);
+    Lanes lanes = least(index[0]);
+    for (int lane = 1; lane < index->lanes; ++lane) lanes.push_back(str("{} + {}", lanes[0], lane));
+    return lanes;
   }
 
   std::string scalar(const Expr& expr) { return value(expr)[0]; }
@@ -289,9 +342,9 @@ class KernelWriter {
     Lanes lanes = value(store.value);
     if (target->access.aligned) {
       return line(str("*({0}*)({1} + {2}) = {0}{{{{{3}}}}};", wide_type(target), name(target->buffer),
-                      scalar(target[0][0]), join(lanes)));
+                      index_of(target)[0], join(lanes)));
     }
-    Lanes index = value(target[0]);
+    Lanes index = index_of(target);
     Lanes mask = target->access.masked ? value(target[1]) : Lanes();
     for (int lane = 0; lane < target->lanes; ++lane) {
       line(str("{}{}[{}] = {};", mask.empty() ? "" : str("if ({}) ", mask[lane]), name(target->buffer), index[lane],
@@ -299,15 +352,26 @@ class KernelWriter {
     }
   }
 
+  // Returns the variable's type.
+  std::string_view declare(const Expr& var, bool holds_small) {
+    small_vars_.erase(var.get());
+    if (holds_small) small_vars_.insert(var.get());
+    return holds_small ? "i32" : type_name(var->dtype);
+  }
+
   void write_loop(const For& loop) {
     std::string var = name(loop.axis.var);
+    bool counts_small = is_small(loop.axis.extent);
+    std::string extent = loop.kind >= LoopKind::Blocks ? "" : least(loop.axis.extent)[0];
+    Facts::Scope scope(ranges_);
+    ranges_.bind({loop.axis.var, minimum(size_var("counter"), maximum(loop.axis.extent - 1, 0))});
+    std::string_view type = declare(loop.axis.var, counts_small);
     if (loop.kind == LoopKind::Blocks || loop.kind == LoopKind::Threads) {
-      line(str("const i64 {} = {}.x;", var, loop.kind == LoopKind::Blocks ? "blockIdx" : "threadIdx"));
+      line(str("const {} {} = {}.x;", type, var, loop.kind == LoopKind::Blocks ? "blockIdx" : "threadIdx"));
       return write(loop.body);
     }
-    std::string extent = scalar(loop.axis.extent);
     if (loop.kind == LoopKind::Unrolled) line("#pragma unroll");
-    write_block(str("for (i64 {0} = 0; {0} < {1}; ++{0})", var, extent), loop.body);
+    write_block(str("for ({2} {0} = 0; {0} < {1}; ++{0})", var, extent, type), loop.body);
   }
 
   void write(const Stmt& stmt) {
@@ -323,8 +387,9 @@ class KernelWriter {
       write_block(str("if ({})", scalar(branch->condition)), branch->then_body);
       if (!branch->else_body.empty()) write_block("else", branch->else_body);
     } else if (const auto* let = stmt.as<Let>()) {
-      Lanes lanes = value(let->value);
-      line(str("const {} {}{};", type_name(let->var->dtype), name(let->var),
+      Lanes lanes = least(let->value);
+      ranges_.bind(*let);
+      line(str("const {} {}{};", declare(let->var, is_small(let->value)), name(let->var),
                lanes.size() > 1 ? "[] = {" + join(lanes) + "}" : " = " + lanes[0]));
     } else if (const auto* allocate = stmt.as<Allocate>()) {
       const Buffer& buffer = allocate->buffer;
@@ -338,9 +403,11 @@ class KernelWriter {
   }
 
   void write(const Body& body) {
+    Facts::Scope scope(ranges_);
     for (const Stmt& stmt : body) {
       // A load is good for one statement: the next may have changed the memory.
       values_.clear();
+      smallness_.clear();
       write(stmt);
     }
   }
@@ -348,7 +415,11 @@ class KernelWriter {
   const LoopFunction& kernel_;
   std::vector<std::string> messages_;
   Names names_;
-  std::unordered_map<const ExprNode*, Lanes> values_;
+  ExprMap<Lanes> values_;
+  /// Of loops and bindings alone. What a branch would add need not hold where the compiler hoists a value to.
+  Facts ranges_;
+  std::unordered_set<const ExprNode*> small_vars_;
+  std::unordered_map<const ExprNode*, bool> smallness_;
   int temporaries_ = 0;
   int depth_ = 0;
   std::string out_;

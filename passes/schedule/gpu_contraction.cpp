@@ -101,6 +101,13 @@ struct Slice {
   std::vector<Buffer> fetched;
 };
 
+Expr as_streaming(const Expr& node) {
+  if (!node.is(Op::Load)) return node;
+  ExprNode marked = *node.get();
+  marked.access.streaming = true;
+  return Expr(std::move(marked));
+}
+
 // Splits `value` into its loads, each of which `hold` puts aside, and the arithmetic on them. Then nothing waits for a
 // load until the arithmetic runs. Where `is_needed` is false, what is held is 0.
 Expr apart_from_loads(const Expr& value, const Expr& is_needed, const std::function<Expr(const Expr&)>& hold) {
@@ -151,7 +158,7 @@ class ProductWriter {
     out.emplace_back(loop("slice", ceil_div(count_points(product_.depth), tiling_.depth), [&](const Expr& index) {
       return Body{stash(left, index),      stash(right, index), fetch(left, index + 1),
                   fetch(right, index + 1), Barrier{},           multiply(left, right, floor_mod(index, 2))};
-    }));
+    }, knob("K_UNROLL", 0) ? LoopKind::Unrolled : LoopKind::Serial));
     append(out, product_.is_band ? write_band() : Body{write_results()});
     return out;
   }
@@ -166,7 +173,7 @@ class ProductWriter {
       return false;
     return std::ranges::none_of(tensor_loads(merged), [&](const Expr& load) {
       const Expr& var = sweep.axes.back().var;
-      return uses(load, var) && starts_on_a_multiple(load[0], var, lanes_, known_).is(0);
+      return knob("K_ODD", 1) && uses(load, var) && starts_on_a_multiple(load[0], var, lanes_, known_).is(0);
     });
   }
 
@@ -174,7 +181,7 @@ class ProductWriter {
               Body& out) const {
     Slice part{value, axes, begin, length, length + lanes_, offset};
     part.along_depth = runs_along(value, product_.depth) && !runs_along(value, axes);
-    if (wide && has_vectors(value, part.along_depth ? product_.depth : axes)) part.lanes = lanes_;
+    if ((wide || knob("K_SAME", 1)) && has_vectors(value, part.along_depth ? product_.depth : axes)) part.lanes = lanes_;
     apart_from_loads(padded(part, size_var("index"), size_var("k")), boolean(true), [&](const Expr& load) {
       part.fetched.push_back(add_array(out, "fetched", load->dtype, turns_of(part) * part.lanes));
       return element(part.fetched.back(), 0);
@@ -221,7 +228,7 @@ class ProductWriter {
     Expr any_depth = size_var("k");
     Expr value = apart_from_loads(padded(part, any_index, any_depth), is_inside, [&](const Expr& load) {
       Expr held = element(part.fetched[loads.size()], slot);
-      loads.emplace_back(Store{held, load});
+      loads.emplace_back(Store{held, rewrite(load, as_streaming)});
       return held;
     });
     substitute(loads, {{any_index, index}, {any_depth, depth}});
@@ -312,11 +319,15 @@ class ProductWriter {
     For save = each_total([&](const Expr& row, const Expr& column, const Expr& total) {
       return Body{Store{element(memory_, row * tiling_.columns + column), total}};
     });
-    For store = unrolled("turn", tiling_.thread_rows * tiling_.thread_columns, [&](const Expr& turn) {
+    // If the block has whole rows, no thread need land beside the band.
+    bool is_whole = columns_to_cover(product_).as_int().value_or(INT64_MAX) <= tiling_.columns;
+    int64_t width = is_whole ? *count_points(product_.columns).as_int() : tiling_.columns;
+    For store = loop("turn", divide_up(tiling_.rows * width, tiling_.threads()), [&](const Expr& turn) {
       Expr position = turn * tiling_.threads() + thread_;
-      Expr row = floor_div(position, tiling_.columns);
-      return write_result(first_row_ + row, first_column_ + floor_mod(position, tiling_.columns) - floor_mod(row, lanes_),
-                          element(memory_, position));
+      Expr row = floor_div(position, width);
+      Expr column = floor_mod(position, width) - (is_whole ? 0 : floor_mod(row, lanes_));
+      Expr sum = element(memory_, row * tiling_.columns + column + floor_mod(row, lanes_));
+      return Body{If{position < tiling_.rows * width, write_result(first_row_ + row, first_column_ + column, sum), {}}};
     });
     return {Barrier{}, std::move(save), Barrier{}, std::move(store)};
   }

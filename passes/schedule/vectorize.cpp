@@ -164,7 +164,7 @@ Expr align_accesses(Body& body, const Expr& var, const Exprs& known, bool stream
     if (node->buffer->scope == Scope::Global) add_once(conditions, is_aligned(node->buffer, aligned_bytes(node)));
     ExprNode marked = *node.get();
     marked.access.aligned = true;
-    marked.access.streaming = streaming;
+    marked.access.streaming |= streaming;
     return Expr(std::move(marked));
   });
   Expr all = boolean(true);
