@@ -7,6 +7,7 @@
 #include <map>
 
 #include "kernels/checks.h"
+#include "kernels/llvm/vector_math.h"
 #include "kernels/lower_arithmetic.h"
 #include "vm/base/kernel_interface.h"
 
@@ -459,6 +460,7 @@ class FunctionBuilder {
 void build_kernel(const LoopFunction& kernel, llvm::Module& module) {
   Kernel shared{module, check_messages(kernel.body)};
   LoopFunction lowered = kernel;
+  expand_vector_math(lowered.body);
   lower_arithmetic(lowered.body);
   FunctionBuilder(shared).build(lowered, {});
 }
