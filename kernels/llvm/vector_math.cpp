@@ -37,6 +37,10 @@ constexpr std::array kHalfPiParts = {0x1.92p+0F, 0x1.fb4p-12F, 0x1.444p-24F, 0x1
 // Up to here the multiple of pi/2 has 13 bits, which with the 11 of each part fill a float32.
 constexpr float kLargestAngle = 8192;
 
+// In one expression. Each nested call adds some 25 levels to the recursion of every later pass, and the stack is
+// finite.
+constexpr int kMostCalls = 128;
+
 constexpr int kMantissaBits = 23;
 constexpr int kExponentBias = 127;
 constexpr int64_t kSignBit = std::numeric_limits<int32_t>::min();
@@ -233,6 +237,14 @@ Expr expand(const Expr& node) {
 
 }  // namespace
 
-void expand_vector_math(Body& body) { rewrite(body, expand); }
+void expand_vector_math(Body& body) {
+  for_each_stmt(body, [](Stmt& stmt) {
+    for (Expr* expr : own_exprs(stmt)) {
+      int calls = 0;
+      visit(*expr, [&](const Expr& node) { calls += node.is(Op::Math) ? 1 : 0; });
+      if (calls > 0 && calls <= kMostCalls) *expr = rewrite(*expr, expand);
+    }
+  });
+}
 
 }  // namespace weft::kernels

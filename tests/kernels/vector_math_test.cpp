@@ -178,6 +178,21 @@ TEST_P(VectorMath, ExpOverflowsBeforeTheNextAdd) {
   EXPECT_TRUE(agrees(sum, float32s({HUGE_VAL, NAN})));
 }
 
+TEST(VectorMathChains, CompileAtAnyLength) {
+  for (int length : {128, 900}) {
+    std::string script = R"(
+@T.prim_func
+def main(x: T.Buffer((1,), "float32"), y: T.Buffer((1,), "float32")):
+    v0 = x[0]
+)";
+    double expected = 2;
+    for (int i = 0; i < length; ++i, expected = std::erf(expected)) script += str("    v{} = T.erf(v{})\n", i + 1, i);
+    script += str("    y[0] = v{}\n", length);
+    Tensor found = compile(script, Backend::Cpu).run({float32s({2}), float32s({0})})[0];
+    EXPECT_NEAR(values_of(found)[0], expected, 1e-5);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Level, VectorMath, ::testing::Values(1, 2, 3, 4), ::testing::PrintToStringParamName());
 
 }  // namespace
