@@ -108,12 +108,18 @@ def measure_all(options: argparse.Namespace, run: Run, scratch: Path) -> None:
                     Path(options.json).write_text(as_json(run) + "\n")
 
 
+def interrupt_once(*_: object) -> None:
+    # `timeout` sends the signal twice, and the second must not stop the report.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def main() -> int:
     options = parse_options()
     if options.list:
         print("\n".join(name for name in all_cases() if name in options.names))
         return 0
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, interrupt_once)
     run = Run(describe_machine(options.build / "bin"), [], {})
     finished = False
     with tempfile.TemporaryDirectory(prefix="weft-bench-", ignore_cleanup_errors=True) as scratch:

@@ -96,4 +96,6 @@ def normal_arrays(rng: np.random.Generator, *shapes: tuple[int, ...]) -> list[Ar
 def all_workloads() -> dict[str, Workload]:
     files = sorted((ROOT / "bench" / "workloads").glob("[!_]*.py"))
     modules = [importlib.import_module(f"workloads.{file.stem}") for file in files]
-    return {workload.name: workload for module in modules for workload in module.WORKLOADS}
+    found = [workload for module in modules for workload in module.WORKLOADS]
+    # Overheads take longest to measure, and a run may be cut short.
+    return {workload.name: workload for workload in sorted(found, key=lambda workload: workload.with_overheads)}
