@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/arithmetic.h"
+#include "ir/atomics.h"
 #include "ir/race_detector.h"
 #include "vm/base/shape.h"
 
@@ -89,6 +90,8 @@ class Interpreter {
     if (expr.is(Op::Var)) code.slot = var_slot(expr, false);
     if (expr->buffer) code.slot = array_slot(expr->buffer, false, expr.is(Op::Load) && !expr->access.flat);
     if (expr->op >= Op::Cast && expr->op <= Op::Math) code.arithmetic = Arithmetic(*expr.get());
+    if (auto combiner = expr.is(Op::Load) ? atomic_combiner(expr) : std::nullopt)
+      code.arithmetic = Arithmetic(*binary(*combiner, expr, expr).get());
     return code;
   }
 
@@ -130,7 +133,8 @@ class Interpreter {
     if (node.access.aligned && lane == 0 && address % aligned_bytes(access.expr) != 0) {
       fail("{} is accessed at element {} as if that were aligned", node.buffer->name, position);
     }
-    if (parallel_depth_ > 0 && !array.is_private && !array.races.access(position, frame.actor, writes)) {
+    Use use = !writes ? Use::Read : atomic_combiner(access.expr) ? Use::AtomicUpdate : Use::Write;
+    if (parallel_depth_ > 0 && !array.is_private && !array.races.access(position, frame.actor, use)) {
       fail("parallel iterations race for element {} of {}", position, node.buffer->name);
     }
     return position;
@@ -181,7 +185,11 @@ class Interpreter {
       lanes_.emplace_back(locate(target, frame, lane, true), value);
     }
     for (auto [position, value] : lanes_) {
-      if (position >= 0) write_element(target.expr->dtype, frame.arrays[target.slot]->memory.data, position, value);
+      if (position < 0) continue;
+      void* data = frame.arrays[target.slot]->memory.data;
+      if (atomic_combiner(target.expr))
+        value = target.arithmetic.apply(read_element(target.expr->dtype, data, position), value);
+      write_element(target.expr->dtype, data, position, value);
     }
   }
 

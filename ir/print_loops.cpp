@@ -4,6 +4,8 @@
 #include <cctype>
 #include <cmath>
 
+#include "ir/atomics.h"
+
 namespace weft::ir {
 namespace {
 
@@ -167,7 +169,10 @@ class FunctionPrinter {
   std::string text(const Expr& expr) { return print(expr, names_); }
 
   void print_loop(const For& loop) {
-    static constexpr std::array kKinds = {"range({})", "T.unroll({})", "T.vectorized({})", "T.parallel({})",
+    static constexpr std::array kKinds = {"range({})",
+                                          "T.unroll({})",
+                                          "T.vectorized({})",
+                                          "T.parallel({})",
                                           "T.thread_binding({}, thread=\"blockIdx.x\")",
                                           "T.thread_binding({}, thread=\"threadIdx.x\")"};
     std::string range = str(fmt::runtime(kKinds[static_cast<size_t>(loop.kind)]), text(loop.axis.extent));
@@ -189,7 +194,12 @@ class FunctionPrinter {
       return print_body(branch->else_body);
     }
     if (const auto* let = stmt.as<Let>()) return line(str("{} = {}", names_.of(let->var), text(let->value)));
-    if (const auto* store = stmt.as<Store>()) return line(str("{} = {}", text(store->target), text(store->value)));
+    if (const auto* store = stmt.as<Store>()) {
+      std::string target = text(store->target);
+      return line(atomic_combiner(store->target)
+                      ? str("T.atomic_{}({}, {})", store->target->text, target, text(store->value))
+                      : str("{} = {}", target, text(store->value)));
+    }
     if (const auto* evaluate = stmt.as<Evaluate>()) return line(str("T.evaluate({})", text(evaluate->value)));
     if (const auto* allocate = stmt.as<Allocate>()) {
       static constexpr std::array kScopes = {"", ", scope=\"shared\"", ", scope=\"local\""};

@@ -1,4 +1,4 @@
-// Finds two iterations of a parallel loop that touch the same element, one of them writing.
+// Finds two iterations of a parallel loop that touch the same element, one of them writing, unless both are atomic.
 #pragma once
 
 #include <cstdint>
@@ -14,21 +14,21 @@ struct Actor {
   int32_t phase = 0;
 };
 
+enum class Use : uint8_t { Read, Write, AtomicUpdate };
+
 /// The history of one buffer during one parallel loop.
 class RaceDetector {
  public:
   /// Records an access; returns false if it races with an earlier one.
-  bool access(int64_t element, Actor actor, bool writes) {
+  bool access(int64_t element, Actor actor, Use use) {
     if (element >= std::ssize(history_)) history_.resize(element + 1);
-    auto& [writer, readers] = history_[element];
-    if (unordered(writer, actor) || (writes && unordered(readers, actor))) return false;
-    if (writes) {
-      writer = actor;
-    } else if (unordered(readers, actor)) {
-      readers = {readers.block == actor.block ? actor.block : kSeveral, kSeveral, actor.phase};
-    } else {
-      readers = actor;
-    }
+    auto& [writer, readers, updaters] = history_[element];
+    if (unordered(writer, actor) || (use != Use::Read && unordered(readers, actor)) ||
+        (use != Use::AtomicUpdate && unordered(updaters, actor)))
+      return false;
+    Actor& same = use == Use::Read ? readers : use == Use::Write ? writer : updaters;
+    same = unordered(same, actor) ? Actor{same.block == actor.block ? actor.block : kSeveral, kSeveral, actor.phase}
+                                  : actor;
     return true;
   }
 
@@ -39,6 +39,7 @@ class RaceDetector {
   struct History {
     Actor writer{kNobody};
     Actor readers{kNobody};
+    Actor updaters{kNobody};
   };
 
   static bool unordered(Actor earlier, Actor now) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "ir/atomics.h"
 #include "ir/facts.h"
 #include "ir/print_loops.h"
 #include "kernels/checks.h"
@@ -49,6 +50,19 @@ __device__ inline u16 to_half(f32 value) {
   u16 bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
+}
+
+// As integers, floats with the sign clear are in order, and the others in reverse order. A NaN stays, or wins.
+template <bool kHighest, class Signed, class Unsigned, class Float>
+__device__ inline void atomic_extreme(Float* target, Float value) {
+  Float seen = *(volatile Float*)target;
+  if (seen != seen || (kHighest ? value < seen : seen < value)) return;
+  Signed bits = value != value ? Signed(~Unsigned(0) >> kHighest) : bits_as<Signed>(value);
+  if (bits >= 0) {
+    kHighest ? atomicMax((Signed*)target, bits) : atomicMin((Signed*)target, bits);
+  } else {
+    kHighest ? atomicMin((Unsigned*)target, Unsigned(bits)) : atomicMax((Unsigned*)target, Unsigned(bits));
+  }
 }
 
 struct FailureRecord {
@@ -144,6 +158,16 @@ std::string operation(const Expr& expr, const std::vector<std::string>& in) {
   if (may_wrap)
     return str("{0}({1}({2}) {3} {1}({4}))", type, width == 64 ? "u64" : "u32", in[0], symbol(expr->op), in[1]);
   return str("{}({} {} {})", width < 32 && !is_comparison(expr->op) ? type : "", in[0], symbol(expr->op), in[1]);
+}
+
+// CUDA's functions want 64-bit operands unsigned, unless the sign matters.
+std::string atomic_call(Op combiner, const Expr& target, const std::string& address, const std::string& operand) {
+  std::string_view bits = type_name(unsigned_type(target->dtype));
+  if (is_float(target->dtype))
+    return str("atomic_extreme<{}, i{}, {}>({}, {});", combiner == Op::Max, bits.substr(1), bits, address, operand);
+  std::string_view type = combiner == Op::Min || combiner == Op::Max ? type_name(target->dtype) : bits;
+  return str("atomic{0:c}{1}(({2}*)({3}), {2}({4}));", static_cast<char>(std::toupper(target->text[0])),
+             target->text.substr(1), type, address, operand);
 }
 
 // A value is one piece of text for each lane.
@@ -317,7 +341,8 @@ class KernelWriter {
       // What is made of a few small numbers reads better in line.
       bool is_brief = expr->size <= kLongestInLine / 2 && expr->lanes == 1 && !expr->loads && !is_float(expr->dtype) &&
                       !expr.is(Op::Exchange);
-      lanes.push_back(is_plain_index(expr) || is_brief ? text : temporary(str("const {}", type_name(expr->dtype)), text));
+      lanes.push_back(is_plain_index(expr) || is_brief ? text
+                                                       : temporary(str("const {}", type_name(expr->dtype)), text));
     }
     return lanes;
   }
@@ -340,6 +365,8 @@ class KernelWriter {
   void write_store(const Store& store) {
     const Expr& target = store.target;
     Lanes lanes = value(store.value);
+    if (auto combiner = atomic_combiner(target))
+      return line(atomic_call(*combiner, target, str("{} + {}", name(target->buffer), index_of(target)[0]), lanes[0]));
     if (target->access.aligned) {
       return line(str("*({0}*)({1} + {2}) = {0}{{{{{3}}}}};", wide_type(target), name(target->buffer),
                       index_of(target)[0], join(lanes)));
@@ -393,8 +420,9 @@ class KernelWriter {
                lanes.size() > 1 ? "[] = {" + join(lanes) + "}" : " = " + lanes[0]));
     } else if (const auto* allocate = stmt.as<Allocate>()) {
       const Buffer& buffer = allocate->buffer;
-      line(str("{}{} {}[{}];", buffer->scope == Scope::Shared ? "__shared__ __align__(16) " : "", type_name(buffer->dtype, true),
-               name(buffer), std::max<int64_t>(element_count(buffer).as_int().value_or(1), 1)));
+      line(str("{}{} {}[{}];", buffer->scope == Scope::Shared ? "__shared__ __align__(16) " : "",
+               type_name(buffer->dtype, true), name(buffer),
+               std::max<int64_t>(element_count(buffer).as_int().value_or(1), 1)));
     } else if (const auto* evaluate = stmt.as<Evaluate>()) {
       value(evaluate->value);
     } else {
