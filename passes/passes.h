@@ -34,6 +34,10 @@ void prune(ir::Module& module);
 /// Substitutes stages into the stages that read them, where computing a value is cheaper than storing it.
 void inline_stages(ir::Module& module);
 
+/// Moves into each nest the filling or copying that gives an output its first contents, so that a schedule can do both
+/// in one pass over memory. Drops it where the nest writes every element before reading it.
+void start_nests(ir::Module& module);
+
 /// Replaces the stages that move no element with views.
 void make_views(ir::Module& module);
 

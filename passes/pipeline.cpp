@@ -26,6 +26,7 @@ constexpr std::array kPasses = {
     Pass{"guard", guard_accesses, false},
     Pass{"fold", fold_constants},
     Pass{"inline", inline_stages},
+    Pass{"starts", start_nests},
     Pass{"share", share_stages},
     Pass{"prune", prune},
     Pass{"views", make_views},

@@ -1,6 +1,5 @@
-// The GPU rule that always works: independent points are bound to one row of blocks and threads, with 16-byte accesses
-// where they are contiguous. The sweeps of a group take consecutive blocks of one launch. Serial loops around parallel
-// work are run by the VM, and what is serial throughout gets one thread.
+// The GPU rule that always works: a thread for each independent point. Serial loops around parallel work are run by the
+// VM, and what is serial throughout gets one thread. The parts of a nest first try the rules for their patterns.
 #include <algorithm>
 
 #include "ir/dependence.h"
@@ -8,10 +7,12 @@
 #include "ir/speculation.h"
 #include "ir/stage_loops.h"
 #include "passes/schedule/cost.h"
-#include "passes/schedule/flat_loops.h"
+#include "passes/schedule/gpu_atomic_scatter.h"
 #include "passes/schedule/gpu_block_per_point.h"
+#include "passes/schedule/gpu_segments.h"
+#include "passes/schedule/gpu_sorted_scatter.h"
 #include "passes/schedule/last_rules.h"
-#include "passes/schedule/vectorize.h"
+#include "passes/schedule/serial_loops.h"
 
 namespace weft::passes {
 
@@ -19,49 +20,118 @@ using namespace ir;
 
 namespace {
 
-// On an H100, 128 to 512 threads move memory equally fast, and a second wide access for each thread loses 1%.
-constexpr int kThreads = 256;
-constexpr int kWidestAccessBytes = 16;
 // A launch takes as long as about this many operations on one thread.
 constexpr int64_t kOperationsPerLaunch = 600;
 // An extent that depends on data gets room for its highest value, if that is no more than this.
 constexpr int64_t kLargestWorstCase = 1 << 16;
+// With this many points, their loops hide each other's waits for memory.
+constexpr int64_t kManyPoints = 1 << 16;
+// Fewer than this leave most of a large GPU idle.
+constexpr int64_t kFewPoints = 1 << 10;
+// A thread makes this many dependent updates in the time that it takes to launch a sort.
+constexpr int64_t kFewEntries = 32;
+// From this size on, sorting entries costs less than an atomic for each of their columns.
+constexpr int64_t kWideRow = 16;
+constexpr int64_t kManyUpdates = 1 << 22;
+// The nodes of expressions that a batch of turns may add up to.
+constexpr int64_t kBatchSize = 1024;
+constexpr int kMostTurnsInFlight = 32;
 
 class GpuScheduler {
  public:
-  explicit GpuScheduler(const Node& node) : node_(node), known_(sizes_known_to(node)) {}
+  explicit GpuScheduler(const Node& node)
+      : node_(node), launcher_(node), known_(launcher_.known), facts_(launcher_.facts) {}
 
   Schedule run() {
     if (const auto* nest = node_.as<Nest>()) {
-      schedule_outermost(nest->body);
+      SortedScatters sorted(launcher_, stored_buffers(nest->body));
+      for (const NestPart& part : split_nest(nest->body)) schedule_part(part, sorted);
+      flush();
     } else {
-      schedule_.steps = {launch(sweeps_of(node_))};
+      schedule_.steps = {launcher_.launch(sweeps_of(node_))};
     }
-    schedule_.rule = join(rules_, "; ");
+    schedule_.rule = join(launcher_.rules, "; ");
+    schedule_.workspace = std::move(launcher_.workspace);
     return std::move(schedule_);
   }
 
  private:
-  void schedule_outermost(const Body& body) {
-    Body plain;
-    auto flush = [&] {
-      move_large_arrays_to_workspace(plain);
-      append(schedule_.steps, schedule_nest(std::exchange(plain, {})));
-    };
-    for (const Stmt& stmt : body) {
-      std::optional<Sweep> sweep = binds_names(body) ? std::nullopt : as_sweep(stmt);
-      std::optional<Body> blocks = sweep ? bind_block_per_point(*sweep, facts_) : std::nullopt;
-      if (!blocks) {
-        plain.push_back(stmt);
-        continue;
-      }
-      flush();
-      Cost cost = cost_of({*sweep}, known_);
-      cost.serial_steps = ceil_div(cost.serial_steps, kThreads);
-      add_once(rules_, std::string("a block for each point"));
-      schedule_.steps.push_back(finish(std::move(*blocks), cost));
+  // Serial statements that follow each other share a launch.
+  void flush() { append(schedule_.steps, schedule_plainly(std::exchange(serial_, {}))); }
+
+  void schedule_part(const NestPart& part, SortedScatters& sorted) {
+    std::optional<Sweep> sweep = part.loop() != nullptr ? as_sweep(part.body[0]) : std::nullopt;
+    std::optional<Scatter> scatter;
+    if (part.loop() != nullptr && (!sweep || contains<For>(sweep->body))) scatter = as_scatter(*part.loop());
+    if (sweep || scatter || !part.fills.empty()) flush();
+    if (scatter) return append(schedule_.steps, schedule_scatter(*scatter, part, sweep, sorted));
+    if (sweep) return append(schedule_.steps, schedule_sweep(*sweep, part));
+    append(schedule_.steps, launch_fills(part.fills));
+    append(serial_, part.body);
+  }
+
+  std::vector<Step> launch_fills(const std::vector<Fill>& fills) {
+    std::vector<Sweep> sweeps;
+    for (const Fill& fill : fills) sweeps.push_back(fill.sweep());
+    return sweeps.empty() ? std::vector<Step>() : std::vector{launcher_.launch(std::move(sweeps))};
+  }
+
+  // The sizes choose the way, at run time if need be.
+  std::vector<Step> schedule_scatter(const Scatter& scatter, const NestPart& part, const std::optional<Sweep>& sweep,
+                                     SortedScatters& sorted) {
+    Expr entries = scatter.entry_count();
+    Expr updates = entries * scatter.column_count();
+    Expr points = sweep ? product(extents_of(sweep->axes)) : 1;
+    Expr sorts = (points * kFewEntries < updates) & (points < kManyPoints) & (entries <= kMostBucketed) &
+                 (scatter.destination_count() <= kMostBucketed);
+    bool atomic = allows_atomics(scatter);
+    if (atomic) sorts = sorts & (kWideRow <= scatter.column_count()) & (kManyUpdates <= updates);
+    sorts = simplify(sorts);
+
+    std::vector<Step> steps;
+    if (!sorts.is(0)) {
+      std::vector<Fill> others = part.fills;
+      auto own = std::ranges::find(part.fills, scatter.target->buffer, &Fill::buffer);
+      const Fill* fill = own != part.fills.end() && scatter.covers_rows() ? &*own : nullptr;
+      if (fill != nullptr) others.erase(others.begin() + (own - part.fills.begin()));
+      steps = launch_fills(others);
+      append(steps, sorted.schedule(scatter, fill, sorts));
+      steps = only_if(sorts, std::move(steps));
     }
-    flush();
+    if (sorts.is(1)) return steps;
+    // The scatter runs in order only where that is the quickest way, which needs no excuse.
+    std::string reason = schedule_.fallback_reason;
+    std::vector<Step> otherwise = launch_fills(part.fills);
+    append(otherwise, atomic  ? scatter_atomically(scatter, launcher_)
+                      : sweep ? std::vector{launch_points(*sweep)}
+                              : std::vector{launcher_.launch({{{}, part.body}})});
+    schedule_.fallback_reason = reason;
+    append(steps, only_if(~sorts, std::move(otherwise)));
+    return steps;
+  }
+
+  std::vector<Step> schedule_sweep(Sweep sweep, NestPart part) {
+    auto is_large_array = [](const Stmt& stmt) {
+      return stmt.as<Allocate>() && !fits_local_memory(stmt.as<Allocate>()->buffer);
+    };
+    if (!any_stmt(sweep.body, is_large_array)) absorb_fills(sweep, part.fills, false);
+    std::vector<Step> steps = launch_fills(part.fills);
+    if (std::optional<Body> blocks = bind_block_per_point(sweep, facts_)) {
+      Cost cost = cost_of({sweep}, known_);
+      cost.serial_steps = ceil_div(cost.serial_steps, kGpuThreads);
+      add_once<std::string>(launcher_.rules, "a block for each point");
+      steps.push_back(launcher_.finish(std::move(*blocks), cost));
+    } else if (any_stmt(sweep.body, is_large_array)) {
+      append(steps, schedule_plainly(part.body));
+    } else {
+      steps.push_back(launch_sweep(std::move(sweep)));
+    }
+    return steps;
+  }
+
+  std::vector<Step> schedule_plainly(Body body) {
+    move_large_arrays_to_workspace(body);
+    return schedule_nest(body);
   }
 
   // Each turn of the loops around a large array gets a slice of its own, so that the turns stay independent.
@@ -88,8 +158,8 @@ class GpuScheduler {
         }
         shape.push_back(maximum(with_safe_divisors(most->expr()), 0));
       }
-      schedule_.workspace.push_back(make_buffer(allocate->buffer->name, allocate->buffer->dtype, simplify(shape)));
-      moved[allocate->buffer] = {schedule_.workspace.back(), slice};
+      launcher_.workspace.push_back(make_buffer(allocate->buffer->name, allocate->buffer->dtype, simplify(shape)));
+      moved[allocate->buffer] = {launcher_.workspace.back(), slice};
       stmt = If{boolean(false), {}, {}};
     });
     rewrite(body, [&](const Expr& node) {
@@ -104,13 +174,9 @@ class GpuScheduler {
   // Empty unless `stmt` is a loop with parallel axes that the VM can size a grid for.
   std::optional<Sweep> as_sweep(const Stmt& stmt) {
     if (!stmt.as<For>()) return std::nullopt;
-    Sweep sweep = find_parallel_axes(*stmt.as<For>(), facts_);
+    Sweep sweep = parallel_sweep(*stmt.as<For>(), facts_);
     auto launchable = [&](const Axis& axis) { return is_vm_expression(axis.extent) && !may_wrap(axis.extent); };
     return !sweep.axes.empty() && std::ranges::all_of(sweep.axes, launchable) ? std::optional(sweep) : std::nullopt;
-  }
-
-  static bool binds_names(const Body& body) {
-    return std::ranges::any_of(body, [](const Stmt& stmt) { return stmt.as<Let>() || stmt.as<Allocate>(); });
   }
 
   // Whether some sweep inside `loop` has enough work to pay for a launch on every turn.
@@ -127,18 +193,18 @@ class GpuScheduler {
   }
 
   std::vector<Step> schedule_nest(const Body& body) {
-    if (binds_names(body)) return {launch({{{}, body}})};
+    if (binds_names(body)) return {launch_points({{}, body})};
     std::vector<Step> steps;
     Body serial;
-    auto flush = [&] {
-      if (!serial.empty()) steps.push_back(launch({{{}, std::exchange(serial, {})}}));
+    auto flush_serial = [&] {
+      if (!serial.empty()) steps.push_back(launch_points({{}, std::exchange(serial, {})}));
     };
     for (const Stmt& stmt : body) {
       if (std::optional<Sweep> sweep = as_sweep(stmt)) {
-        flush();
-        steps.push_back(launch({*sweep}));
+        flush_serial();
+        steps.push_back(launch_sweep(*sweep));
       } else if (const auto* loop = stmt.as<For>(); loop != nullptr && is_worth_repeating(*loop)) {
-        flush();
+        flush_serial();
         Facts::Scope scope(facts_);
         facts_.enter_loop(loop->axis);
         steps.push_back({{}, {}, loop->axis, schedule_nest(loop->body)});
@@ -146,81 +212,64 @@ class GpuScheduler {
         serial.push_back(stmt);
       }
     }
-    flush();
+    flush_serial();
     return steps;
   }
 
-  // The statements for a block that does tile number `tile` of `sweep`, and how many points a tile has.
-  std::pair<Body, int64_t> bind_sweep(const Sweep& sweep, const Expr& tile, const Axis& thread) {
-    const Axis& inner = sweep.axes.back();
-    Expr total = product(extents_of(sweep.axes));
-    int64_t threads = *thread.extent.as_int();
-    auto at = [&](const Expr& position, Body body) {
-      Body bound = bind_point(sweep.axes, position);
-      append(bound, std::move(body));
-      return instantiate(std::move(bound), {}, {});
-    };
-    auto one_by_one = [&](int64_t points) {
-      Axis turn = make_axis("turn", points / threads);
-      Expr position = tile * points + turn.var * threads + thread.var;
-      return Body{For{turn, {If{position < total, at(position, sweep.body), {}}}}};
-    };
-    int lanes = kWidestAccessBytes / element_widths(sweep.body, inner.var).second;
-    int64_t points = threads * lanes;
-    Expr whole_rows = sweep.axes.size() == 1 ? boolean(true) : simplify(eq(floor_mod(inner.extent, lanes), 0));
-    // With few points, a thread for each is quicker: it fills more of the GPU.
-    bool few = total.as_int().value_or(INT64_MAX) < 16 * points;
-    std::optional<VectorBody> vector =
-        few || whole_rows.is(0) || contains<For>(sweep.body) ? std::nullopt : vectorize(sweep.body, inner.var, lanes);
-    if (vector && vector->gathers) vector.reset();
-    add_once<std::string>(rules_, threads == 1 ? "one thread"
-                                  : vector     ? "a thread for each 16 bytes"
-                                               : "a thread for each point");
-    if (!vector) return {one_by_one(threads), threads};
-
-    Expr aligned = align_accesses(vector->body, inner.var, known_, false);
-    Body wide = at(tile * points + thread.var * lanes, vector->body);
-    return {{If{((tile + 1) * points <= total) & whole_rows & aligned, std::move(wide), one_by_one(points)}}, points};
+  Step launch_sweep(Sweep sweep) {
+    bool is_sized = std::ranges::all_of(sweep.axes, [&](const Axis& axis) {
+      return is_known(axis.extent, known_) && !may_divide_by_zero(axis.extent);
+    });
+    std::optional<Step> segments = is_sized ? fold_segments(sweep, launcher_) : std::nullopt;
+    return segments ? std::move(*segments) : launch_points(std::move(sweep));
   }
 
-  Step launch(std::vector<Sweep> sweeps) {
-    Cost cost = cost_of(sweeps, known_);
-    bool serial = std::ranges::all_of(sweeps, [](const Sweep& sweep) { return sweep.axes.empty(); });
-    Axis thread = make_axis("thread", serial ? 1 : kThreads);
-    Axis block = make_axis("block", 0);
-    std::vector<std::pair<Expr, Body>> parts;
-    for (Sweep& sweep : sweeps) {
-      Facts::Scope scope(facts_);
-      for (const Axis& axis : sweep.axes) facts_.enter_loop(axis);
-      make_serial(sweep.body);
-      flatten_accesses(sweep.body, facts_);
-      merge_axes(sweep);
-      Expr tile = size_var("tile");
-      auto [body, points] = bind_sweep(sweep, tile, thread);
-      body.insert(body.begin(), Let{tile, block.var - block.extent});
-      block.extent = block.extent + ceil_div(product(extents_of(sweep.axes)), points);
-      parts.emplace_back(block.var < block.extent, std::move(body));
-    }
-    Body body = std::move(parts.back().second);
-    for (size_t i = parts.size() - 1; i-- > 0;)
-      body = {If{parts[i].first, std::move(parts[i].second), std::move(body)}};
-    return finish({For{block, {For{thread, std::move(body), LoopKind::Threads}}, LoopKind::Blocks}}, cost);
+  // A thread for each point. What its loops need next is in registers or on its way, since a wait for memory is long.
+  Step launch_points(Sweep sweep) {
+    if (!contains<For>(sweep.body)) return launcher_.launch({std::move(sweep)});
+    Cost cost = cost_of({with_typical_lengths(sweep, known_)}, known_);
+    std::optional<int64_t> points = product(extents_of(sweep.axes)).as_int();
+    if (cost.serial_steps.as_int().value_or(INT64_MAX) >= 4 * kOperationsPerLaunch) explain(sweep, points);
+    keep_elements_local(sweep, facts_);
+    carry_values(sweep.body);
+    bool many = points.value_or(0) >= kManyPoints;
+    batch_innermost_loops(sweep.body, many ? 4 : kMostTurnsInFlight, kBatchSize);
+    // Small blocks spread few points over more of the GPU.
+    Step step = launcher_.launch({std::move(sweep)}, many ? kGpuThreads : 2 * kWarp);
+    step.cost = cost;
+    return step;
   }
 
-  Step finish(Body body, const Cost& cost) {
-    simplify(body, facts_);
-    // The VM computes the number of blocks, so that keeps its form.
+  // Says so if a long loop leaves the GPU with few threads, or with threads whose stores lie far apart.
+  void explain(const Sweep& sweep, std::optional<int64_t> points) {
     Facts::Scope scope(facts_);
-    facts_.enter_loop(body[0].as<For>()->axis);
-    cheapen_divisions(body[0].as<For>()->body, facts_, true);
-    return {std::move(body), cost};
+    for (const Axis& axis : sweep.axes) facts_.enter_loop(axis);
+    std::vector<Buffer> written = free_names(sweep.body).written;
+    Body body = sweep.body;
+    std::string reason;
+    for_each_stmt(body, facts_, [&](Stmt& stmt) {
+      const auto* loop = stmt.as<For>();
+      if (loop == nullptr || !reason.empty() || loop->axis.extent.as_int().value_or(INT64_MAX) < kWarp) return;
+      auto is_strided = [&](const Stmt& inner) {
+        const auto* store = inner.as<Store>();
+        return store != nullptr && !sweep.axes.empty() && has(written, store->target->buffer) &&
+               store->target->operands.size() > 1 && !uses(store->target->operands.back(), sweep.axes.back().var);
+      };
+      if (points.value_or(kFewPoints) < kFewPoints) {
+        reason = str("{}, which leaves work for {}", why_serial(*loop, facts_), counted(*points, "thread"));
+      } else if (any_stmt(loop->body, is_strided)) {
+        reason = str("{}, so neighbouring threads store a whole row apart", why_serial(*loop, facts_));
+      }
+    });
+    if (schedule_.fallback_reason.empty()) schedule_.fallback_reason = reason;
   }
 
   const Node& node_;
-  Exprs known_;
-  Facts facts_;
+  GpuLauncher launcher_;
+  const Exprs& known_;
+  Facts& facts_;
   Schedule schedule_;
-  std::vector<std::string> rules_;
+  Body serial_;
 };
 
 }  // namespace

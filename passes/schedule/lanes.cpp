@@ -107,7 +107,7 @@ Buffer add_array(Body& out, std::string name, DType dtype, const Expr& count, Sc
 
 Expr named(Body& out, std::string name, const Expr& size) {
   Expr simple = simplify(size);
-  if (simple->operands.empty()) return simple;
+  if (simple.is(Op::Const) || simple.is(Op::Var)) return simple;
   Expr var = size_var(std::move(name));
   out.emplace_back(Let{var, simple});
   return var;

@@ -30,14 +30,14 @@ class Vectorizer {
     bool other_vectors = any_node(index, [&](const Expr& node) {
       return (node != var_ && vectors_.contains(node)) || (node->buffer && locals_.contains(node->buffer));
     });
-    std::optional<Polynomial> slope = other_vectors || index->checks ? std::nullopt : Polynomial::of(index).slope(var_);
+    std::optional<Polynomial> slope = other_vectors ? std::nullopt : Polynomial::of(index).slope(var_);
     std::optional<int64_t> step = slope ? slope->as_int() : std::nullopt;
     return step && *step != 0 ? ramp(index, *step, lanes_) : Expr();
   }
 
   Expr widen_access(const Expr& access, const Expr& mask) {
     ExprNode wide = *access.get();
-    // An index that loads, or divides by a variable, may be safe only under the mask.
+    // An index that loads, checks, or divides by a variable, may be safe only under the mask.
     Expr index = mask && !is_speculable(access[0]) ? Expr() : strided(access[0]);
     if (!index) index = widen(access[0], mask);
     if (auto local = locals_.find(access->buffer); local != locals_.end()) {
@@ -59,7 +59,9 @@ class Vectorizer {
     return is_division(node->op) && !is_float(node->dtype) && !node[1].is(Op::Const);
   }
 
-  static bool is_speculable(const Expr& expr) { return !expr->loads && !any_node(expr, divides_by_variable); }
+  static bool is_speculable(const Expr& expr) {
+    return !expr->loads && !expr->checks && !any_node(expr, divides_by_variable);
+  }
 
   static Expr under(const Expr& mask, const Expr& condition) { return mask ? mask & condition : condition; }
 

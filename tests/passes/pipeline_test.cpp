@@ -128,8 +128,8 @@ TEST(MakeViews, RemovesAReshapeButNotATranspose) {
 }
 
 TEST(PrepareUpdates, ClearsAnOutputThatIsReadFirst) {
-  EXPECT_THAT(after("views", calling(kRecurrence)), Not(HasSubstr("def zeros")));
-  EXPECT_THAT(after("updates", calling(kRecurrence)), HasSubstr("def zeros"));
+  EXPECT_THAT(after("views", calling(kRecurrence), {"starts"}), Not(HasSubstr("def zeros")));
+  EXPECT_THAT(after("updates", calling(kRecurrence), {"starts"}), HasSubstr("def zeros"));
 }
 
 TEST(FuseStages, GathersSiblingsIntoOneKernel) {

@@ -29,6 +29,8 @@ struct RandomProgram {
 };
 
 RandomProgram random_program(uint64_t seed);
+/// One scatter, fold of segments or recurrence.
+RandomProgram random_nest(uint64_t seed);
 
 class Random {
  public:

@@ -13,7 +13,8 @@ namespace {
 
 constexpr uint64_t kChunks = 6;
 // NVRTC takes several times as long as all the rest.
-constexpr uint64_t kSeedsPerNvrtcRun = 50;
+constexpr uint64_t kSeedsPerNvrtcRun = 53;
+constexpr uint64_t kSeedsPerNest = 5;
 
 using Runner = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
@@ -105,7 +106,7 @@ class CrashReport {
 
 void for_each_program(uint64_t chunk, const std::function<void(uint64_t, const RandomProgram&)>& check) {
   for (uint64_t seed : seeds_of(chunk)) {
-    RandomProgram random = random_program(seed);
+    RandomProgram random = seed % kSeedsPerNest == 0 ? random_nest(seed) : random_program(seed);
     CrashReport report(str("seed {}: crashed\n{}", seed, random.script));
     try {
       check(seed, random);
@@ -122,7 +123,7 @@ void check_compiled(uint64_t chunk, Backend backend) {
     if (backend == Backend::InterpretedGpu) options.targets = {"cuda:sm_80"};
     // No optional pass may be needed by another.
     if (seed % 7 == 0)
-      options.disabled_passes = {Random(seed).word("raise simplify share prune fold inline views fuse")};
+      options.disabled_passes = {Random(seed).word("raise simplify share prune fold inline starts views fuse")};
     Compiled compiled = compile(random.script, backend, options, seed % kSeedsPerNvrtcRun == 0);
     VM vm(compiled.executable, compiled.options);
     Device device = backend != Backend::Cpu && seed % 3 == 0 ? Device::cuda(compiled.options.gpu_index) : Device::cpu();
