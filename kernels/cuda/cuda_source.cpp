@@ -192,7 +192,7 @@ class KernelWriter {
     if (!messages_.empty()) append(parameters, {"FailureRecord* record", "i64 first_check"});
     Body body = kernel_.body;
     lower_arithmetic(body);
-    write_block(str("extern \"C\" __global__ void __launch_bounds__({})\n{}({})", threads_in_block(kernel_),
+    write_block(str("extern \"C\" __global__ void __launch_bounds__({}{})\n{}({})", threads_in_block(kernel_), getenv("K_BOUND") ? std::string(", ") + getenv("K_BOUND") : "",
                     kernel_.name, join(parameters)),
                 body);
     return out_;

@@ -11,6 +11,7 @@
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/row_forms.h"
 #include "passes/schedule/rules.h"
+#include "passes/schedule/split_rows.h"
 
 namespace weft::passes {
 

@@ -10,6 +10,7 @@
 #include "passes/schedule/gpu_loops.h"
 #include "passes/schedule/row_forms.h"
 #include "passes/schedule/rules.h"
+#include "passes/schedule/split_rows.h"
 #include "passes/schedule/vectorize.h"
 
 namespace weft::passes {
@@ -29,6 +30,8 @@ struct Tiling {
   /// A thread's part.
   int64_t thread_rows = 0;
   int64_t thread_columns = 0;
+  /// The time of one multiply-add on a full H100, against that of the largest tile.
+  double slowdown = 1;
 
   int64_t threads_down() const { return rows / thread_rows; }
   int64_t threads_across() const { return columns / thread_columns; }
@@ -54,18 +57,19 @@ Tiling band_tiling(const Contraction& product) {
   int64_t lanes = lanes_of(product);
   int64_t vectors = divide_up(columns_to_cover(product).as_int().value_or(8 * lanes), lanes);
   vectors = divide_up(vectors, divide_up(vectors, kMostVectors));
-  int64_t each = knob("K_BAND_EACH", vectors % 3 == 0 ? 3 : 2);
+  int64_t each = knob("K_BAND_EACH", vectors > 10 ? 2 : 1);
   return {knob("K_BAND_ROWS", 32) * lanes, round_up(vectors, each) * lanes, knob("K_BK", 4 * lanes), lanes, each * lanes};
 }
 
 // From the most efficient to the one that makes the most blocks. Wide types get half of each.
 std::vector<Tiling> product_tilings(const Contraction& product) {
-  std::vector<Tiling> tilings = {{128, 128, 16, 8, 8}, {128, 64, 16, 8, 8}, {64, 128, 16, 8, 8}, {64, 64, 16, 4, 4},
-                                 {128, 32, 16, 4, 4},  {32, 128, 16, 4, 4}, {32, 32, 32, 4, 4}};
+  std::vector<Tiling> tilings = {{128, 128, 16, 8, 8, 1},   {64, 128, 16, 8, 4, 1.13}, {128, 64, 16, 8, 4, 1.2},
+                                 {64, 64, 16, 8, 4, 1.24},  {128, 32, 16, 4, 4, 1.45}, {32, 128, 16, 4, 4, 1.45},
+                                 {32, 32, 32, 4, 4, 1.7}};
   if (knob("K_BM", 0) > 0)
     return {{knob("K_BM", 0), knob("K_BN", 0), knob("K_BK", 16), knob("K_TM", 8), knob("K_TN", 8)}};
   if (bytes_of(product.sum->dtype) < 8) return tilings;
-  return {{64, 64, 16, 4, 4}, {32, 32, 16, 2, 2}};
+  return {{64, 64, 16, 4, 4}, {32, 32, 16, 2, 2, 2}};
 }
 
 // The time that the busiest multiprocessor takes, in its own units.
@@ -73,15 +77,13 @@ double predict(const Contraction& product, const Tiling& tiling, int64_t chunks 
   int64_t blocks = chunks;
   for (const Axis& axis : blocks_of(product, tiling)) blocks *= planned(axis.extent);
   int64_t blocks_each = divide_up(blocks, kMultiprocessors);
-  // Small thread tiles wait for shared memory, small blocks for global memory, and lone warps for themselves.
-  double slowdown = 1 + 24.0 / static_cast<double>(tiling.thread_rows * tiling.thread_columns) +
-                    16.0 / static_cast<double>(tiling.rows) + 16.0 / static_cast<double>(tiling.columns);
+  // With fewer than two warps for each of its four schedulers, nothing hides a warp's waits.
   double warps = static_cast<double>(blocks_each * tiling.threads()) / kWarp;
-  slowdown *= warps < 4 ? 1.2 * 4 / warps : warps < 8 ? 1.2 : 1;
+  double slowdown = tiling.slowdown * (warps < 4 ? 1.3 * 4 / warps : warps < 8 ? 1.3 : 1);
   int64_t depth = divide_up(planned(count_points(product.depth)), chunks);
-  // A second launch takes about three microseconds, and moves the partial sums.
-  constexpr double kLaunch = 1e6;
-  double combining = chunks > 1 ? kLaunch + 0.5 * static_cast<double>(blocks * tiling.rows * tiling.columns) : 0;
+  // A second launch takes about two microseconds, and moves the partial sums.
+  constexpr double kLaunch = 3.5e5;
+  double combining = chunks > 1 ? kLaunch + 0.2 * static_cast<double>(blocks * tiling.rows * tiling.columns) : 0;
   return static_cast<double>(blocks_each * tiling.rows * tiling.columns * (depth + 2 * tiling.depth)) * slowdown + combining;
 }
 
@@ -158,7 +160,7 @@ class ProductWriter {
     out.emplace_back(loop("slice", ceil_div(count_points(product_.depth), tiling_.depth), [&](const Expr& index) {
       return Body{stash(left, index),      stash(right, index), fetch(left, index + 1),
                   fetch(right, index + 1), Barrier{},           multiply(left, right, floor_mod(index, 2))};
-    }, knob("K_UNROLL", 0) ? LoopKind::Unrolled : LoopKind::Serial));
+    }));
     append(out, product_.is_band ? write_band() : Body{write_results()});
     return out;
   }
@@ -173,7 +175,7 @@ class ProductWriter {
       return false;
     return std::ranges::none_of(tensor_loads(merged), [&](const Expr& load) {
       const Expr& var = sweep.axes.back().var;
-      return knob("K_ODD", 1) && uses(load, var) && starts_on_a_multiple(load[0], var, lanes_, known_).is(0);
+      return uses(load, var) && starts_on_a_multiple(load[0], var, lanes_, known_).is(0);
     });
   }
 
@@ -181,7 +183,7 @@ class ProductWriter {
               Body& out) const {
     Slice part{value, axes, begin, length, length + lanes_, offset};
     part.along_depth = runs_along(value, product_.depth) && !runs_along(value, axes);
-    if ((wide || knob("K_SAME", 1)) && has_vectors(value, part.along_depth ? product_.depth : axes)) part.lanes = lanes_;
+    if ((wide || knob("K_SAME", 0)) && has_vectors(value, part.along_depth ? product_.depth : axes)) part.lanes = lanes_;
     apart_from_loads(padded(part, size_var("index"), size_var("k")), boolean(true), [&](const Expr& load) {
       part.fetched.push_back(add_array(out, "fetched", load->dtype, turns_of(part) * part.lanes));
       return element(part.fetched.back(), 0);
@@ -374,7 +376,7 @@ Schedule write_schedule(const Contraction& product, const Tiling& tiling, int64_
 
 Offers gpu_contraction(const Problem& problem) {
   std::optional<Contraction> product = problem.rows ? contraction_of(*problem.rows) : std::nullopt;
-  Expr suits = product ? is_worth_tiling(*product, kFewestRows) : boolean(false);
+  Expr suits = product ? is_worth_tiling(*product, knob("K_FEWEST_ROWS", kFewestRows)) : boolean(false);
   if (suits.is(0) || count_points(problem.rows->rows).is(0)) return {};
   if (product->is_band) return {{suits, write_schedule(*product, band_tiling(*product), 1, problem)}};
 

@@ -10,6 +10,7 @@
 #include "passes/schedule/gpu_loops.h"
 #include "passes/schedule/row_forms.h"
 #include "passes/schedule/rules.h"
+#include "passes/schedule/split_rows.h"
 
 namespace weft::passes {
 
@@ -46,6 +47,8 @@ struct Layout {
   int64_t point_threads = 1;
   /// If rows stay in registers, the most vectors that a thread has.
   int64_t resident_turns = 0;
+  /// Blocks take the rows from last to first.
+  bool backwards = false;
 
   int64_t threads() const { return row_threads * point_threads; }
 };
@@ -67,42 +70,59 @@ int choose_lanes(RowProgram program, bool across) {
   return lanes;
 }
 
-// A symbolic number of rows is taken to be large.
-int64_t planned_rows(const RowProgram& program, int lanes) {
-  return count_points(program.rows).as_int().value_or(kBusyThreads * lanes) / lanes;
+// The sizes that a kernel is laid out for.
+struct Estimate {
+  int64_t rows = 0;
+  int64_t length = 0;
+  /// Whether no row is longer.
+  bool is_longest = false;
+};
+
+// Symbolic sizes are taken to be large, unless the caller knows better.
+Estimate estimate(const RowProgram& program, std::optional<int64_t> longest = {}, bool has_few_rows = false) {
+  constexpr int64_t kLongRow = 1 << 14;
+  if (!longest) longest = row_length(program).as_int();
+  return {count_points(program.rows).as_int().value_or(has_few_rows ? kThreads : 8 * kBusyThreads),
+          longest.value_or(kLongRow), longest.has_value()};
 }
 
-Layout layout_along(const RowProgram& program, int64_t length, bool is_bound) {
+// Small grids get small blocks, which reach more multiprocessors.
+int64_t threads_in_block(int64_t all_threads) {
+  return std::clamp(floor_power(all_threads / kMultiprocessors), knob("K_SMALLEST", 2 * kWarp), kThreads);
+}
+
+Layout layout_along(const RowProgram& program, const Estimate& sizes) {
   Layout layout{false, choose_lanes(program, false)};
-  int64_t vectors = divide_up(length, layout.lanes);
+  int64_t vectors = divide_up(sizes.length, layout.lanes);
   bool many_totals = count_totals(program) > kFewTotals;
-  int64_t turns = many_totals ? knob("K_JAM_TURNS", 16) : knob("K_TURNS", 16) / std::max(layout.lanes, 4) * (layout.lanes < 4 ? 4 / layout.lanes : 1);
-  if (!row_length(program).is(Op::Const) && is_bound) turns *= 2;
-  // A row's threads read whole cache lines together.
-  int64_t threads = std::clamp(ceil_power(vectors / turns), std::min(floor_power(vectors), kWarp / layout.lanes), kThreads);
-  int64_t most = many_totals ? kThreads : kMostThreads;
   bool rereads = program.passes.size() > 1;
-  while (threads < most && 2 * threads <= vectors &&
-         (planned_rows(program, 1) * threads < kBusyThreads / (many_totals ? 4 : 1) ||
-          (rereads && length > threads * kResidentElements)))
-    threads *= 2;
+  int64_t turns = many_totals ? 16 : knob("K_TURNS", 16) / layout.lanes;
+  // A row's threads read whole cache lines together.
+  int64_t fewest = std::min(floor_power(vectors), kWarp / layout.lanes);
+  int64_t threads = std::clamp(ceil_power(vectors / turns), fewest, kThreads);
+  auto wants_more = [&] {
+    return sizes.rows * threads < kBusyThreads / (many_totals ? 4 : 1) ||
+           (rereads && sizes.length > threads * kResidentElements);
+  };
+  while (threads < (many_totals ? kThreads : kMostThreads) && 2 * threads <= vectors && wants_more()) threads *= 2;
+  threads = knob("K_CT", threads);
   layout.point_threads = threads;
-  layout.row_threads = std::clamp<int64_t>(knob("K_THREADS", kThreads) / threads, 1, std::max(ceil_power(planned_rows(program, 1)), kWarp / threads));
-  if (rereads && is_bound && length <= threads * kResidentElements) layout.resident_turns = divide_up(vectors, threads);
+  layout.row_threads = std::max<int64_t>(threads_in_block(sizes.rows * threads) / threads, 1);
+  if (rereads && sizes.is_longest && sizes.length <= threads * kResidentElements)
+    layout.resident_turns = divide_up(vectors, threads);
   return layout;
 }
 
-Layout layout_across(const RowProgram& program, int64_t length) {
+Layout layout_across(const RowProgram& program, const Estimate& sizes) {
   Layout layout{true, choose_lanes(program, true)};
-  int64_t rows = planned_rows(program, layout.lanes);
-  bool many_totals = count_totals(program) > 1;
-  int64_t threads = std::min(floor_power(length / 16), kThreads / kWarp);
+  int64_t rows = divide_up(sizes.rows, layout.lanes);
+  int64_t threads = std::min(floor_power(sizes.length / 16), kThreads / kWarp);
   // Fewer rows to a block make more blocks, as long as those rows span a cache line.
-  int64_t fewest_rows = std::min(ceil_power(rows), knob("K_FEWEST", kWarp) / std::min(layout.lanes, 4));
-  int64_t most = (many_totals ? knob("K_JAM_THREADS", kThreads) : knob("K_ACROSS_THREADS", kMostThreads)) / fewest_rows;
-  while (threads < most && 4 * threads <= length && rows * threads < kBusyThreads) threads *= 2;
+  int64_t fewest_rows = std::min(ceil_power(rows), kWarp / std::min(layout.lanes, 4));
+  int64_t most = (count_totals(program) > 1 ? kThreads : kMostThreads) / fewest_rows;
+  while (threads < most && knob("K_LEAST", 16) * threads <= sizes.length && rows * threads < kBusyThreads) threads *= 2;
   layout.point_threads = threads;
-  layout.row_threads = std::max(std::min(kThreads / threads, ceil_power(rows)), std::max(fewest_rows, kWarp / threads));
+  layout.row_threads = std::max(threads_in_block(rows * threads) / threads, fewest_rows);
   return layout;
 }
 
@@ -213,7 +233,7 @@ class RowWriter {
 
   Body write_streaming(const RowPass& pass) const {
     int64_t totals = std::ssize(pass.folds);
-    int64_t at_once = totals <= 2 ? knob("K_AT_ONCE", 4) * (layout_.lanes == 1 ? 2 : 1) : knob("K_JAM_AT_ONCE", 2);
+    int64_t at_once = totals <= 2 ? 4 * (layout_.lanes == 1 ? 2 : 1) : knob("K_JAM_AT_ONCE", 2);
     int64_t span = at_once * layout_.point_threads;
     Expr groups = floor_div(vectors_, span);
     Body body = {loop("group", groups, [&](const Expr& group) {
@@ -324,7 +344,9 @@ Layout within_shared_memory(Layout layout, const RowProgram& program) {
 Step write_kernel(const RowProgram& program, Layout layout, const Cost& cost, const Problem& problem) {
   layout = within_shared_memory(layout, program);
   int row_lanes = layout.across ? layout.lanes : 1;
-  auto write = [&](const Expr& block, const Expr& thread, bool wide, Body& shared) {
+  Expr blocks = ceil_div(count_points(program.rows), layout.row_threads * row_lanes);
+  auto write = [&](const Expr& number, const Expr& thread, bool wide, Body& shared) {
+    Expr block = layout.backwards ? blocks - 1 - number : number;
     if (wide) return RowWriter(program, layout, thread, shared).run(block);
     Layout narrow = layout;
     narrow.lanes = 1;
@@ -336,22 +358,30 @@ Step write_kernel(const RowProgram& program, Layout layout, const Cost& cost, co
       return body;
     })};
   };
-  Expr blocks = ceil_div(count_points(program.rows), layout.row_threads * row_lanes);
   Cost shared_out = cost;
   shared_out.serial_steps = ceil_div(cost.serial_steps, layout.point_threads);
   return gpu_kernel(blocks, layout.threads(), is_multiple(vector_axis(program, layout.across).extent, layout.lanes), write,
                     problem.known, shared_out);
 }
 
-Step write_tiles(const RowProgram& program, const std::vector<int64_t>& tile, bool across, const Problem& problem,
-                 std::optional<int64_t> longest = {}) {
-  RowProgram tiles = tiled(program, tile);
-  Expr length = row_length(program);
-  constexpr int64_t kLongRow = 1 << 14;
-  bool is_bound = longest || length.is(Op::Const);
-  int64_t points = longest.value_or(length.as_int().value_or(kLongRow));
-  return write_kernel(tiles, across ? layout_across(tiles, points) : layout_along(tiles, points, is_bound),
-                      cost_of(program, problem.known), problem);
+Layout layout_of(const RowProgram& program, bool across, const Estimate& sizes) {
+  return across ? layout_across(program, sizes) : layout_along(program, sizes);
+}
+
+Schedule write_chunks(const RowProgram& program, std::vector<int64_t> tile, bool across, int64_t length,
+                      const Problem& problem) {
+  Schedule schedule;
+  tile.insert(across ? tile.begin() : tile.end(), 1);
+  bool backwards = false;
+  for (const SplitPass& pass : split_rows(program, length, across, schedule.workspace)) {
+    RowProgram tiles = tiled(pass.chunks, tile);
+    Layout layout = layout_of(tiles, across, estimate(tiles));
+    // Each trip starts with what the one before has just left in the cache.
+    layout.backwards = std::exchange(backwards, !backwards && knob("K_BACK", 1));
+    schedule.steps.push_back(write_kernel(tiles, layout, cost_of(pass.chunks, problem.known), problem));
+    if (pass.totals) schedule.steps.push_back(gpu_whole_rows(*pass.totals, problem));
+  }
+  return schedule;
 }
 
 }  // namespace
@@ -359,47 +389,51 @@ Step write_tiles(const RowProgram& program, const std::vector<int64_t>& tile, bo
 Step gpu_whole_rows(const RowProgram& program, const Problem& problem) {
   RowProgram turned = flattened(program);
   bool across = turn_across_rows(turned);
-  return write_tiles(turned, std::vector<int64_t>(turned.rows.size(), 1), across, problem);
+  constexpr int64_t kTypicalChunks = 512;
+  Estimate sizes = estimate(turned, {}, true);
+  if (!sizes.is_longest) sizes.length = kTypicalChunks;
+  return write_kernel(turned, layout_of(turned, across, sizes), cost_of(turned, problem.known), problem);
 }
 
 Offers gpu_rows(const Problem& problem) {
   if (!problem.rows) return {};
   RowProgram program = *problem.rows;
   bool across = turn_across_rows(program);
-  std::vector<int64_t> tile = choose_tile(program, across ? knob("K_ACROSS_TILE", 16) : knob("K_ALONG_TILE", 36), across);
+  // Each lane has its own totals across rows, but not along them.
+  std::vector<int64_t> tile = choose_tile(program, across ? 16 : 36, across);
   RowProgram tiles = tiled(program, tile);
   std::string rule = str("threads {} rows{}", across ? "across" : "along",
                          count_tile(tile) > 1 ? str(", {} at a time", count_tile(tile)) : "");
   Offers offers;
 
   // Chunks pay for a second launch if whole rows would leave much of the GPU idle, with many turns for each thread.
+  const Layout whole = layout_of(tiles, across, estimate(tiles));
   Expr length = row_length(program);
-  int lanes = choose_lanes(tiles, across);
-  bool many_totals = count_tile(tile) > 1;
-  int64_t widest = (many_totals ? kThreads : kMostThreads) / (across ? kWarp / std::min(lanes, 4) : 1);
-  int64_t points_per_turn = widest * (across ? 1 : lanes);
-  Expr threads = ceil_div(count_points(tiles.rows), across ? lanes : 1) * widest;
-  int64_t busy = many_totals ? knob("K_JAM_BUSY", kBusyThreads / 2) : knob("K_BUSY", kBusyThreads);
-  Expr splits = simplify((threads < busy * 2 / 3) & (8 * points_per_turn < length));
+  Expr threads = simplify(ceil_div(count_points(tiles.rows), across ? whole.lanes : 1) * whole.point_threads);
+  int64_t points_per_turn = whole.point_threads * (across ? 1 : whole.lanes);
+  int64_t busy = kBusyThreads / (count_tile(tile) > 1 ? 2 : 1);
+  Expr splits = simplify((threads < busy * 2 / 3) & (16 * points_per_turn < length));
+  // Two trips through memory are better than three.
+  if (!across && program.passes.size() > 2) splits = simplify(splits | (4 * kMostThreads * kResidentElements <= length));
   if (!splits.is(0)) {
-    int64_t chunk = 4 * points_per_turn;
-    if (length.is(Op::Const) && threads.is(Op::Const))
-      chunk = round_up(divide_up(*length.as_int(), divide_up(busy * (many_totals ? 1 : knob("K_WAVES", 2)), std::max<int64_t>(*threads.as_int(), 1))), chunk);
-    Schedule schedule{rule + ", in chunks"};
-    std::vector<int64_t> with_chunks = tile;
-    with_chunks.insert(across ? with_chunks.begin() : with_chunks.end(), 1);
-    for (const SplitPass& pass : split_rows(program, chunk, across, schedule.workspace)) {
-      schedule.steps.push_back(write_tiles(pass.chunks, with_chunks, across, problem));
-      if (pass.totals) schedule.steps.push_back(gpu_whole_rows(*pass.totals, problem));
+    int64_t chunk = (across ? 16 : 4) * points_per_turn;
+    if (length.is(Op::Const) && threads.is(Op::Const)) {
+      int64_t chunks = divide_up(busy, std::max<int64_t>(*threads.as_int(), 1));
+      chunk = round_up(divide_up(*length.as_int(), chunks), 4 * points_per_turn);
     }
-    offers.push_back({splits, std::move(schedule)});
+    if (!across) chunk = std::min(chunk, program.passes.size() > 1 ? knob("K_CHUNK", kThreads * kResidentElements) : 1 << 15);
+    offers.push_back({splits, write_chunks(program, tile, across, chunk, problem)});
+    offers.back().schedule.rule = rule + ", in chunks";
     if (splits.is(1)) return offers;
   }
+  auto offer = [&](const Expr& condition, const Layout& layout) {
+    offers.push_back({condition, {rule, {write_kernel(tiles, layout, cost_of(program, problem.known), problem)}}});
+  };
   if (!across && !length.is(Op::Const)) {
-    for (int64_t longest : program.passes.size() > 1 ? std::vector<int64_t>{256, 1024, 8192} : std::vector<int64_t>{1024})
-      offers.push_back({length <= longest, {rule, {write_tiles(program, tile, across, problem, longest)}}});
+    for (int64_t longest : program.passes.size() > 1 ? std::vector<int64_t>{256, 1024, 4096, 16384} : std::vector<int64_t>{1024})
+      offer(length <= longest, layout_along(tiles, estimate(tiles, longest)));
   }
-  offers.push_back({boolean(true), {rule, {write_tiles(program, tile, across, problem)}}});
+  offer(boolean(true), whole);
   return offers;
 }
 

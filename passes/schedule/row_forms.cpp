@@ -24,18 +24,6 @@ Axes all_axes(const RowProgram& program) {
   return axes;
 }
 
-void simplify_exprs(RowProgram& program) {
-  Facts facts(program.rows);
-  for (RowPass& pass : program.passes) {
-    simplify(pass.at_end, facts);
-    for (Fold& fold : pass.folds) fold.initial = simplify(fold.initial, facts);
-    Facts::Scope scope(facts);
-    for (const Axis& axis : program.inner) facts.enter_loop(axis);
-    simplify(pass.at_points, facts);
-    for (Fold& fold : pass.folds) fold.term = simplify(fold.term, facts);
-  }
-}
-
 void merge(RowProgram& program, Axes& axes) {
   std::vector<Expr*> exprs = exprs_of(program);
   Sweep sweep{axes, {}};
@@ -133,11 +121,23 @@ Expr with_kept(const Expr& expr, const ExprMap<Expr>& kept, bool is_definition =
   return with_operands(expr, std::move(operands));
 }
 
+}  // namespace
+
+void simplify_exprs(RowProgram& program) {
+  Facts facts(program.rows);
+  for (RowPass& pass : program.passes) {
+    simplify(pass.at_end, facts);
+    for (Fold& fold : pass.folds) fold.initial = simplify(fold.initial, facts);
+    Facts::Scope scope(facts);
+    for (const Axis& axis : program.inner) facts.enter_loop(axis);
+    simplify(pass.at_points, facts);
+    for (Fold& fold : pass.folds) fold.term = simplify(fold.term, facts);
+  }
+}
+
 Expr add_flat_cell(RowProgram& program, std::string name, DType dtype) {
   return element(add_cell(program, std::move(name), dtype)->buffer, 0);
 }
-
-}  // namespace
 
 RowProgram flattened(RowProgram program) {
   for (Expr* expr : exprs_of(program)) *expr = flatten_accesses(*expr);
@@ -271,53 +271,6 @@ std::vector<Buffer> keep_between_passes(RowProgram& program, const std::function
     body.insert(body.begin(), Store{kept[value], with_kept(value, kept, true)});
   }
   return cells;
-}
-
-std::vector<SplitPass> split_rows(const RowProgram& program, int64_t length, bool across,
-                                  std::vector<Buffer>& workspace) {
-  Axes inner = program.inner;
-  Axis& cut = *std::ranges::max_element(inner, {}, [](const Axis& axis) { return planned(axis.extent); });
-  const Axis whole = cut;
-  for (const Axis& other : inner) length /= &other == &cut ? 1 : std::max<int64_t>(planned(other.extent), 1);
-  // A multiple of any vector's lanes.
-  constexpr int64_t kGranule = 16;
-  length = round_up(std::max<int64_t>(length, 1), &cut == &inner.back() ? kGranule : 1);
-  Axis chunk = make_axis("chunk", simplify(ceil_div(whole.extent, length)));
-  Axes rows = program.rows;
-  rows.insert(across ? rows.begin() : rows.end(), chunk);
-  bool even = simplify(floor_mod(whole.extent, length)).is(0);
-  cut = make_axis(whole.var->text, even ? length : minimum(length, whole.extent - chunk.var * length));
-
-  auto place = [&](const Buffer& cell, const Axes& axes) {
-    workspace.push_back(make_buffer(cell->name, cell->dtype, {count_points(axes)}));
-    return element(workspace.back(), flatten_index(vars_of(axes), extents_of(axes)));
-  };
-  std::unordered_map<Buffer, Expr> saved;
-  std::vector<SplitPass> split;
-  for (const RowPass& pass : program.passes) {
-    RowProgram both{program.rows, {chunk}, {pass}, {}};
-    for (Expr* expr : exprs_of(both)) {
-      *expr = rewrite(substitute(*expr, {{whole.var, chunk.var * length + cut.var}}), [&](const Expr& node) {
-        return node.is(Op::Load) && saved.contains(node->buffer) ? saved[node->buffer] : node;
-      });
-    }
-    RowPass& totals = both.passes[0];
-    RowProgram chunks{rows, inner, {{std::exchange(totals.at_points, {}), {}, {}}}, {}};
-    for (Fold& fold : totals.folds) {
-      Expr partial = add_flat_cell(chunks, fold.total->buffer->name, fold.total->dtype);
-      chunks.passes[0].folds.push_back({partial, fold.combiner, identity_of(fold.combiner, partial->dtype), fold.term});
-      chunks.passes[0].at_end.emplace_back(Store{fold.term = place(partial->buffer, rows), partial});
-      both.cells.push_back(fold.total->buffer);
-    }
-    for (const Buffer& buffer : free_names(totals.at_end).written) {
-      if (has(program.cells, buffer)) both.cells.push_back(buffer);
-    }
-    for (const Buffer& cell : &pass == &program.passes.back() ? std::vector<Buffer>() : both.cells)
-      totals.at_end.emplace_back(Store{saved[cell] = place(cell, program.rows), element(cell, 0)});
-    simplify_exprs(chunks);
-    split.push_back({std::move(chunks), totals.folds.empty() ? std::nullopt : std::optional(std::move(both))});
-  }
-  return split;
 }
 
 Body with_cells_at(Body body, const std::function<Expr(const Buffer&)>& home) {

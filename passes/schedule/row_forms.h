@@ -9,6 +9,10 @@ namespace weft::passes {
 /// With flat accesses and as few axes as they allow: at least one of each kind, the most contiguous inner one last.
 ir::RowProgram flattened(ir::RowProgram program);
 
+void simplify_exprs(ir::RowProgram& program);
+/// Makes a new cell, and returns its flat access.
+ir::Expr add_flat_cell(ir::RowProgram& program, std::string name, DType dtype);
+
 /// A constant to plan with: the most that `size` can be, or a typical value if it is symbolic.
 int64_t planned(const ir::Expr& size);
 /// The points of the longest row.
@@ -29,19 +33,6 @@ int64_t count_tile(const std::vector<int64_t>& tile);
 /// need room for each point.
 std::vector<ir::Buffer> keep_between_passes(ir::RowProgram& program,
                                             const std::function<bool(const ir::Expr&)>& is_worth_keeping);
-
-/// One pass of a program whose rows were cut into chunks.
-struct SplitPass {
-  /// Has a row for each chunk, and leaves its totals in workspace.
-  ir::RowProgram chunks;
-  /// Combines those. Empty if the pass has no totals.
-  std::optional<ir::RowProgram> totals;
-};
-
-/// Cuts rows into chunks of about `length` points, for when there are too few rows to share out. The axis of chunks is
-/// the first row axis if `across`, and otherwise the last.
-std::vector<SplitPass> split_rows(const ir::RowProgram& program, int64_t length, bool across,
-                                  std::vector<ir::Buffer>& workspace);
 
 /// Replaces each access to a cell by what `home` gives for it.
 ir::Body with_cells_at(ir::Body body, const std::function<ir::Expr(const ir::Buffer& cell)>& home);
