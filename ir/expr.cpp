@@ -302,6 +302,10 @@ Expr exchange(const Expr& value, int thread_bits) {
   return finish({.op = Op::Exchange, .dtype = value->dtype, .operands = {value, thread_bits}});
 }
 
+Expr prefetch(Buffer buffer, const Expr& position) {
+  return finish({.op = Op::Prefetch, .dtype = DType::Bool, .operands = {position}, .buffer = std::move(buffer)});
+}
+
 Expr product(const Exprs& factors) {
   Expr result = 1;
   for (const Expr& factor : factors) result = result * factor;

@@ -62,6 +62,8 @@ enum class Op : uint8_t {
   /// (value, bits): the value in the GPU thread whose number differs from this one's by those bits, within a warp.
   /// It is the whole of a Let that every thread of the block reaches.
   Exchange,
+  /// (position): asks the CPU's cache for that element of `buffer`, which need not exist. It is the whole of an Evaluate.
+  Prefetch,
 };
 
 enum class VarKind : uint8_t {
@@ -81,7 +83,8 @@ struct Access {
   bool masked = false;
   /// The vector starts at a multiple of `aligned_bytes`.
   bool aligned = false;
-  /// The data will not be used again soon, and should pass the cache by.
+  /// The data will not be used again soon, and should pass the cache by. On the GPU, such a load is also made where it
+  /// stands, and not put off until its value is needed.
   bool streaming = false;
 
   bool operator==(const Access&) const = default;
@@ -199,6 +202,7 @@ Expr shuffle(const Expr& first, const Expr& second, const std::vector<int>& posi
 /// `count` lanes of `vector`, from lane `first` on.
 Expr some_lanes(const Expr& vector, int first, int count);
 Expr exchange(const Expr& value, int thread_bits);
+Expr prefetch(Buffer buffer, const Expr& position);
 
 inline Expr operator+(const Expr& a, const Expr& b) { return binary(Op::Add, a, b); }
 inline Expr operator-(const Expr& a, const Expr& b) { return binary(Op::Sub, a, b); }

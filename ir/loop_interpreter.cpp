@@ -163,6 +163,7 @@ class Interpreter {
         int position = static_cast<uint8_t>(code.expr->text[lane]);
         return value_of(code.operands[position / code.expr[0]->lanes], frame, position % code.expr[0]->lanes);
       }
+      case Op::Prefetch: return {};
       case Op::Exchange: broken_invariant("an exchange is not a statement of its own");
       case Op::IsAligned:
         return {reinterpret_cast<intptr_t>(frame.arrays[code.slot]->memory.data) % code.value.bits == 0 ? 1 : 0};

@@ -92,6 +92,7 @@ class ExprPrinter {
       case Op::Shuffle:
         return str("T.Shuffle([{}], [{}])", operands(),
                    join_each(expr->text, [](char position) { return std::to_string(static_cast<uint8_t>(position)); }));
+      case Op::Prefetch: return str("T.prefetch({}, {})", name(expr->buffer), operands());
       case Op::Exchange: return str("T.warp_exchange({})", operands());
       default: return str("{}({})", text, operands());
     }

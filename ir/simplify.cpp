@@ -167,7 +167,7 @@ bool dissolve(Stmt& stmt, Body& replacement) {
     return true;
   }
   const auto* evaluate = stmt.as<Evaluate>();
-  return evaluate != nullptr && !evaluate->value->checks;
+  return evaluate != nullptr && !evaluate->value->checks && !evaluate->value.is(Op::Prefetch);
 }
 
 void dissolve_all(Body& body) {

@@ -170,6 +170,26 @@ std::string atomic_call(Op combiner, const Expr& target, const std::string& addr
              target->text.substr(1), type, address, operand);
 }
 
+// Left alone, the compiler saves registers by waiting for each load in turn. Threads that sum tiles in registers are
+// few and have many loads each, so it is told that 512 on a multiprocessor will do, or fewer if the grid is small.
+std::string launch_bounds(const LoopFunction& kernel) {
+  constexpr int64_t kEnoughThreads = 512;
+  constexpr int64_t kMultiprocessors = 132;
+  constexpr int64_t kManyValues = 64;
+  int64_t threads = threads_in_block(kernel);
+  int64_t values = 0;
+  bool cooperates = false;
+  for_each_stmt(kernel.body, [&](const Stmt& stmt) {
+    cooperates |= stmt.as<Barrier>() || (stmt.as<Let>() && stmt.as<Let>()->value.is(Op::Exchange));
+    if (stmt.as<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Local)
+      values += element_count(stmt.as<Allocate>()->buffer).as_int().value_or(0);
+  });
+  if (!cooperates || values < kManyValues) return std::to_string(threads);
+  int64_t blocks = kernel.body[0].as<For>()->axis.extent.as_int().value_or(INT32_MAX);
+  int64_t wanted = std::min((kEnoughThreads + threads - 1) / threads, (blocks + kMultiprocessors - 1) / kMultiprocessors);
+  return str("{}, {}", threads, std::max<int64_t>(wanted, 1));
+}
+
 // A value is one piece of text for each lane.
 using Lanes = std::vector<std::string>;
 
@@ -192,7 +212,7 @@ class KernelWriter {
     if (!messages_.empty()) append(parameters, {"FailureRecord* record", "i64 first_check"});
     Body body = kernel_.body;
     lower_arithmetic(body);
-    write_block(str("extern \"C\" __global__ void __launch_bounds__({}{})\n{}({})", threads_in_block(kernel_), getenv("K_BOUND") ? std::string(", ") + getenv("K_BOUND") : "",
+    write_block(str("extern \"C\" __global__ void __launch_bounds__({})\n{}({})", launch_bounds(kernel_),
                     kernel_.name, join(parameters)),
                 body);
     return out_;

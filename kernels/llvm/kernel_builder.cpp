@@ -310,6 +310,12 @@ class FunctionBuilder {
         Value* start = builder_.CreatePtrToInt(buffers_.at(expr->buffer), builder_.getInt64Ty());
         return builder_.CreateIsNull(builder_.CreateAnd(start, expr->value.bits - 1));
       }
+      case Op::Prefetch: {
+        // For reading, into the second-level cache, as data.
+        Value* place = builder_.CreateGEP(stored_type(expr->buffer->dtype, 1), buffers_.at(expr->buffer), value(expr[0]));
+        return builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
+                                        {place, builder_.getInt32(0), builder_.getInt32(2), builder_.getInt32(1)});
+      }
       case Op::Check:
         leave_unless(value(expr[0]), [&] { report(check_number(kernel_.messages, expr), expr[2], expr[3]); });
         return value(expr[1]);

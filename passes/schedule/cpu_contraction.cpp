@@ -354,7 +354,7 @@ Offers cpu_contraction(const Problem& problem) {
     if (std::optional<Contraction> chunks = contraction_of(split.chunks)) {
       schedule.rule += ", in chunks of its depth";
       schedule.steps = {finish_for_cpu(ProductWriter(*chunks, problem).run(), cost_of(split.chunks, problem.known)),
-                        cpu_whole_rows(*split.totals, problem)};
+                        cpu_totals(*split.totals, problem)};
       return {{suits, std::move(schedule)}};
     }
     schedule.workspace.clear();

@@ -348,7 +348,7 @@ void offer_rows(const RowProgram& program, bool across, const Problem& problem, 
     with_chunks.insert(across ? with_chunks.begin() : with_chunks.end(), 1);
     for (const SplitPass& pass : split_rows(program, chunk, across, schedule.workspace)) {
       schedule.steps.push_back(write_kernel(pass.chunks, with_chunks, across, problem));
-      if (pass.totals) schedule.steps.push_back(cpu_whole_rows(*pass.totals, problem));
+      if (pass.totals) schedule.steps.push_back(cpu_totals(*pass.totals, problem));
     }
     offers.push_back({splits, std::move(schedule)});
   }
@@ -357,7 +357,7 @@ void offer_rows(const RowProgram& program, bool across, const Problem& problem, 
 
 }  // namespace
 
-Step cpu_whole_rows(const RowProgram& program, const Problem& problem) {
+Step cpu_totals(const RowProgram& program, const Problem& problem) {
   RowProgram turned = flattened(program);
   bool across = turn_across_rows(turned);
   const std::vector<int64_t> no_tile(turned.rows.size(), 1);

@@ -2,6 +2,7 @@
 // with their padding filled in, and fetches the next slices while it multiplies. Each thread sums a tile of registers.
 // In a band, a thread's columns start at its first row, so that little is computed outside the band.
 #include <algorithm>
+#include <bit>
 
 #include "ir/simplify.h"
 #include "ir/speculation.h"
@@ -19,8 +20,10 @@ using namespace ir;
 
 namespace {
 
-// With fewer rows, most of the smallest tile would be empty.
-constexpr int64_t kFewestRows = 17;
+// Up to this many rows, a block has them all.
+constexpr int64_t kFewRows = 16;
+// With no more rows than this, the rule for reductions reads the right factor as fast, without shared memory.
+constexpr int64_t kTooFewRows = 4;
 
 struct Tiling {
   /// A block's part of the result, and the depth of its slices.
@@ -57,8 +60,8 @@ Tiling band_tiling(const Contraction& product) {
   int64_t lanes = lanes_of(product);
   int64_t vectors = divide_up(columns_to_cover(product).as_int().value_or(8 * lanes), lanes);
   vectors = divide_up(vectors, divide_up(vectors, kMostVectors));
-  int64_t each = knob("K_BAND_EACH", vectors > 10 ? 2 : 1);
-  return {knob("K_BAND_ROWS", 32) * lanes, round_up(vectors, each) * lanes, knob("K_BK", 4 * lanes), lanes, each * lanes};
+  int64_t each = vectors > 10 ? 2 : 1;
+  return {kWarp * lanes, round_up(vectors, each) * lanes, 4 * lanes, lanes, each * lanes};
 }
 
 // From the most efficient to the one that makes the most blocks. Wide types get half of each.
@@ -74,8 +77,9 @@ std::vector<Tiling> product_tilings(const Contraction& product) {
 
 // The time that the busiest multiprocessor takes, in its own units.
 double predict(const Contraction& product, const Tiling& tiling, int64_t chunks = 1) {
-  int64_t blocks = chunks;
-  for (const Axis& axis : blocks_of(product, tiling)) blocks *= planned(axis.extent);
+  int64_t blocks = chunks * count_points(product.batch).as_int().value_or(1) *
+                   divide_up(planned(count_points(product.rows)), tiling.rows) *
+                   divide_up(planned(count_points(product.columns)), tiling.columns);
   int64_t blocks_each = divide_up(blocks, kMultiprocessors);
   // With fewer than two warps for each of its four schedulers, nothing hides a warp's waits.
   double warps = static_cast<double>(blocks_each * tiling.threads()) / kWarp;
@@ -183,7 +187,7 @@ class ProductWriter {
               Body& out) const {
     Slice part{value, axes, begin, length, length + lanes_, offset};
     part.along_depth = runs_along(value, product_.depth) && !runs_along(value, axes);
-    if ((wide || knob("K_SAME", 0)) && has_vectors(value, part.along_depth ? product_.depth : axes)) part.lanes = lanes_;
+    if (wide && has_vectors(value, part.along_depth ? product_.depth : axes)) part.lanes = lanes_;
     apart_from_loads(padded(part, size_var("index"), size_var("k")), boolean(true), [&](const Expr& load) {
       part.fetched.push_back(add_array(out, "fetched", load->dtype, turns_of(part) * part.lanes));
       return element(part.fetched.back(), 0);
@@ -363,7 +367,7 @@ Schedule write_schedule(const Contraction& product, const Tiling& tiling, int64_
     SplitPass split = split_rows(*problem.rows, length, true, schedule.workspace)[0];
     if (std::optional<Contraction> partial = contraction_of(split.chunks)) {
       schedule.rule += ", in chunks of its depth";
-      schedule.steps = {write_kernel(*partial, tiling, split.chunks, problem), gpu_whole_rows(*split.totals, problem)};
+      schedule.steps = {write_kernel(*partial, tiling, split.chunks, problem), gpu_totals(*split.totals, tiling.rows * planned(count_points(product.columns)), problem)};
       return schedule;
     }
     schedule.workspace.clear();
@@ -372,31 +376,55 @@ Schedule write_schedule(const Contraction& product, const Tiling& tiling, int64_
   return schedule;
 }
 
+// A few rows against a large matrix, which is read once. Chunks of its depth make enough blocks to read it quickly.
+Offer offer_few_rows(const Contraction& product, const Problem& problem) {
+  constexpr int64_t kShortestChunk = 64;
+  int64_t lanes = lanes_of(product);
+  Expr rows = count_points(product.rows);
+  int64_t height = round_up(rows.as_int().value_or(kFewRows), lanes);
+  // Threads share out a slice best if their number is a power of two.
+  bool is_even = std::has_single_bit(static_cast<uint64_t>(height));
+  Tiling tiling{height, (is_even ? 1 : 2) * kWarp * lanes, 4 * lanes, is_even ? lanes : height, lanes};
+  int64_t depth = planned(count_points(product.depth));
+  std::optional<int64_t> blocks = count_points(blocks_of(product, tiling)).as_int();
+  int64_t chunks = std::min(depth / kShortestChunk, divide_up(4 * kMultiprocessors, std::max<int64_t>(blocks.value_or(1), 1)));
+  return {is_worth_tiling(product, kTooFewRows + 1) & (rows <= kFewRows), write_schedule(product, tiling, chunks, problem)};
+}
+
+Offers offer_many_rows(const Contraction& product, const Problem& problem) {
+  Expr suits = is_worth_tiling(product, kFewRows + 1);
+  if (suits.is(0)) return {};
+  std::vector<Tiling> tilings = product_tilings(product);
+  if (!count_points(problem.rows->rows).is(Op::Const)) {
+    // The best tiles for the sizes that are known, if there turn out to be enough of them, or else small ones.
+    Tiling large = std::ranges::min(tilings, {}, [&](const Tiling& tiling) { return predict(product, tiling); });
+    return {{suits & (kMultiprocessors * 3 / 4 <= count_points(blocks_of(product, large))),
+             write_schedule(product, large, 1, problem)},
+            {suits, write_schedule(product, tilings.back(), 1, problem)}};
+  }
+  constexpr int64_t kShortestChunk = 64;
+  int64_t most_chunks = count_points(product.depth).as_int().value_or(0) / kShortestChunk;
+  std::pair best = {tilings[0], int64_t{1}};
+  for (const Tiling& tiling : tilings) {
+    for (int64_t chunks = 1; chunks == 1 || chunks <= most_chunks; chunks *= 2) {
+      if (predict(product, tiling, chunks) < predict(product, best.first, best.second)) best = {tiling, chunks};
+    }
+  }
+  return {{suits, write_schedule(product, best.first, knob("K_CHUNKS", best.second), problem)}};
+}
+
 }  // namespace
 
 Offers gpu_contraction(const Problem& problem) {
   std::optional<Contraction> product = problem.rows ? contraction_of(*problem.rows) : std::nullopt;
-  Expr suits = product ? is_worth_tiling(*product, knob("K_FEWEST_ROWS", kFewestRows)) : boolean(false);
+  Expr suits = product ? is_worth_tiling(*product, kTooFewRows + 1) : boolean(false);
   if (suits.is(0) || count_points(problem.rows->rows).is(0)) return {};
   if (product->is_band) return {{suits, write_schedule(*product, band_tiling(*product), 1, problem)}};
-
-  std::vector<Tiling> tilings = product_tilings(*product);
-  if (!count_points(problem.rows->rows).is(Op::Const)) {
-    // The best tiles for the sizes that are known, if there turn out to be enough of them, or else small ones.
-    Tiling large = std::ranges::min(tilings, {}, [&](const Tiling& tiling) { return predict(*product, tiling); });
-    return {{suits & (kMultiprocessors * 3 / 4 <= count_points(blocks_of(*product, large))),
-             write_schedule(*product, large, 1, problem)},
-            {suits, write_schedule(*product, tilings.back(), 1, problem)}};
-  }
-  constexpr int64_t kShortestChunk = 64;
-  int64_t most_chunks = count_points(product->depth).as_int().value_or(0) / kShortestChunk;
-  std::pair best = {tilings[0], int64_t{1}};
-  for (const Tiling& tiling : tilings) {
-    for (int64_t chunks = 1; chunks == 1 || chunks <= most_chunks; chunks *= 2) {
-      if (predict(*product, tiling, chunks) < predict(*product, best.first, best.second)) best = {tiling, chunks};
-    }
-  }
-  return {{suits, write_schedule(*product, best.first, knob("K_CHUNKS", best.second), problem)}};
+  Offers offers = offer_many_rows(*product, problem);
+  // If the right factor runs along the depth, the rule for reductions does well with any few rows.
+  if (count_points(product->rows).as_int() <= kFewRows && !runs_along(product->right, product->depth))
+    offers.push_back(offer_few_rows(*product, problem));
+  return offers;
 }
 
 }  // namespace weft::passes

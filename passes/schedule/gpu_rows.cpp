@@ -79,16 +79,16 @@ struct Estimate {
 };
 
 // Symbolic sizes are taken to be large, unless the caller knows better.
-Estimate estimate(const RowProgram& program, std::optional<int64_t> longest = {}, bool has_few_rows = false) {
+Estimate estimate(const RowProgram& program, std::optional<int64_t> longest = {}) {
   constexpr int64_t kLongRow = 1 << 14;
   if (!longest) longest = row_length(program).as_int();
-  return {count_points(program.rows).as_int().value_or(has_few_rows ? kThreads : 8 * kBusyThreads),
+  return {count_points(program.rows).as_int().value_or(8 * kBusyThreads),
           longest.value_or(kLongRow), longest.has_value()};
 }
 
 // Small grids get small blocks, which reach more multiprocessors.
 int64_t threads_in_block(int64_t all_threads) {
-  return std::clamp(floor_power(all_threads / kMultiprocessors), knob("K_SMALLEST", 2 * kWarp), kThreads);
+  return std::clamp(floor_power(all_threads / kMultiprocessors), 2 * kWarp, kThreads);
 }
 
 Layout layout_along(const RowProgram& program, const Estimate& sizes) {
@@ -96,7 +96,7 @@ Layout layout_along(const RowProgram& program, const Estimate& sizes) {
   int64_t vectors = divide_up(sizes.length, layout.lanes);
   bool many_totals = count_totals(program) > kFewTotals;
   bool rereads = program.passes.size() > 1;
-  int64_t turns = many_totals ? 16 : knob("K_TURNS", 16) / layout.lanes;
+  int64_t turns = many_totals ? 16 : 16 / layout.lanes;
   // A row's threads read whole cache lines together.
   int64_t fewest = std::min(floor_power(vectors), kWarp / layout.lanes);
   int64_t threads = std::clamp(ceil_power(vectors / turns), fewest, kThreads);
@@ -105,7 +105,6 @@ Layout layout_along(const RowProgram& program, const Estimate& sizes) {
            (rereads && sizes.length > threads * kResidentElements);
   };
   while (threads < (many_totals ? kThreads : kMostThreads) && 2 * threads <= vectors && wants_more()) threads *= 2;
-  threads = knob("K_CT", threads);
   layout.point_threads = threads;
   layout.row_threads = std::max<int64_t>(threads_in_block(sizes.rows * threads) / threads, 1);
   if (rereads && sizes.is_longest && sizes.length <= threads * kResidentElements)
@@ -120,7 +119,7 @@ Layout layout_across(const RowProgram& program, const Estimate& sizes) {
   // Fewer rows to a block make more blocks, as long as those rows span a cache line.
   int64_t fewest_rows = std::min(ceil_power(rows), kWarp / std::min(layout.lanes, 4));
   int64_t most = (count_totals(program) > 1 ? kThreads : kMostThreads) / fewest_rows;
-  while (threads < most && knob("K_LEAST", 16) * threads <= sizes.length && rows * threads < kBusyThreads) threads *= 2;
+  while (threads < most && 16 * threads <= sizes.length && rows * threads < kBusyThreads) threads *= 2;
   layout.point_threads = threads;
   layout.row_threads = std::max(threads_in_block(rows * threads) / threads, fewest_rows);
   return layout;
@@ -233,7 +232,7 @@ class RowWriter {
 
   Body write_streaming(const RowPass& pass) const {
     int64_t totals = std::ssize(pass.folds);
-    int64_t at_once = totals <= 2 ? 4 * (layout_.lanes == 1 ? 2 : 1) : knob("K_JAM_AT_ONCE", 2);
+    int64_t at_once = totals <= 2 ? 4 * (layout_.lanes == 1 ? 2 : 1) : 2;
     int64_t span = at_once * layout_.point_threads;
     Expr groups = floor_div(vectors_, span);
     Body body = {loop("group", groups, [&](const Expr& group) {
@@ -377,21 +376,22 @@ Schedule write_chunks(const RowProgram& program, std::vector<int64_t> tile, bool
     RowProgram tiles = tiled(pass.chunks, tile);
     Layout layout = layout_of(tiles, across, estimate(tiles));
     // Each trip starts with what the one before has just left in the cache.
-    layout.backwards = std::exchange(backwards, !backwards && knob("K_BACK", 1));
+    layout.backwards = std::exchange(backwards, !backwards);
     schedule.steps.push_back(write_kernel(tiles, layout, cost_of(pass.chunks, problem.known), problem));
-    if (pass.totals) schedule.steps.push_back(gpu_whole_rows(*pass.totals, problem));
+    if (pass.totals) schedule.steps.push_back(gpu_totals(*pass.totals, kThreads, problem));
   }
   return schedule;
 }
 
 }  // namespace
 
-Step gpu_whole_rows(const RowProgram& program, const Problem& problem) {
+Step gpu_totals(const RowProgram& program, int64_t typical_rows, const Problem& problem) {
   RowProgram turned = flattened(program);
   bool across = turn_across_rows(turned);
-  constexpr int64_t kTypicalChunks = 512;
-  Estimate sizes = estimate(turned, {}, true);
-  if (!sizes.is_longest) sizes.length = kTypicalChunks;
+  Estimate sizes = estimate(turned);
+  sizes.rows = count_points(turned.rows).as_int().value_or(typical_rows);
+  // Rows were cut into as many chunks as would keep the GPU busy.
+  if (!sizes.is_longest) sizes.length = std::clamp<int64_t>(4 * kBusyThreads / std::max<int64_t>(sizes.rows, 1), 16, 512);
   return write_kernel(turned, layout_of(turned, across, sizes), cost_of(turned, problem.known), problem);
 }
 
@@ -421,7 +421,7 @@ Offers gpu_rows(const Problem& problem) {
       int64_t chunks = divide_up(busy, std::max<int64_t>(*threads.as_int(), 1));
       chunk = round_up(divide_up(*length.as_int(), chunks), 4 * points_per_turn);
     }
-    if (!across) chunk = std::min(chunk, program.passes.size() > 1 ? knob("K_CHUNK", kThreads * kResidentElements) : 1 << 15);
+    if (!across) chunk = std::min<int64_t>(chunk, program.passes.size() > 1 ? 1 << 12 : 1 << 15);
     offers.push_back({splits, write_chunks(program, tile, across, chunk, problem)});
     offers.back().schedule.rule = rule + ", in chunks";
     if (splits.is(1)) return offers;
@@ -430,7 +430,7 @@ Offers gpu_rows(const Problem& problem) {
     offers.push_back({condition, {rule, {write_kernel(tiles, layout, cost_of(program, problem.known), problem)}}});
   };
   if (!across && !length.is(Op::Const)) {
-    for (int64_t longest : program.passes.size() > 1 ? std::vector<int64_t>{256, 1024, 4096, 16384} : std::vector<int64_t>{1024})
+    for (int64_t longest : program.passes.size() > 1 ? std::vector<int64_t>{256, 1024, 4096, 16384} : std::vector<int64_t>{128, 1024})
       offer(length <= longest, layout_along(tiles, estimate(tiles, longest)));
   }
   offer(boolean(true), whole);

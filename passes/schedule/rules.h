@@ -32,9 +32,10 @@ Offers gpu_contraction(const Problem& problem);
 Offers gpu_rows(const Problem& problem);
 Offers gpu_transpose(const Problem& problem);
 
-/// For rules that leave partial totals: one kernel for any row program, with its rows left whole.
-Step cpu_whole_rows(const ir::RowProgram& program, const Problem& problem);
-Step gpu_whole_rows(const ir::RowProgram& program, const Problem& problem);
+/// The kernel that combines the totals of chunks.
+Step cpu_totals(const ir::RowProgram& program, const Problem& problem);
+/// `typical_rows` stands in for their number if that is symbolic.
+Step gpu_totals(const ir::RowProgram& program, int64_t typical_rows, const Problem& problem);
 
 int64_t knob(const char* name, int64_t fallback);
 

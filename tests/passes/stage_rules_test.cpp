@@ -124,7 +124,7 @@ std::vector<Example> products() {
       {"Doubles", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)", "float64"), kProduct, matrices({{19, 22, 18}})},
       {"Bytes", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b, out_dtype='int32')", "int8"), kProduct,
        matrices({{19, 24, 20}})},
-      {"FewRows", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)"), kAcross, matrices({{5, 72, 70}, {10, 9, 33}}),
+      {"FewRows", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)"), {kAcross[0], kProduct[1]}, matrices({{5, 72, 70}, {10, 9, 33}, {3, 40, 300}, {6, 16, 130}}),
        matrices({{10, 200, 1100}})},
       {"Convolution",
        of_factors("(2, 3, 'm', 'n')", "(18, 3, 3, 3)", "R.nn.conv2d(a, b, padding=[1, 1], strides=[2, 1])"), kProduct,
