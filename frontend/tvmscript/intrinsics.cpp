@@ -226,7 +226,7 @@ void add_vectors(Table& table) {
     });
   };
   // Whether wide accesses may be used makes no difference to a kernel's meaning.
-  table["T.prefetch"] = table["T.is_aligned"] = [](const Arguments&) -> Value { return boolean(true); };
+  table["T.is_aligned"] = [](const Arguments&) -> Value { return boolean(true); };
 }
 
 }  // namespace

@@ -34,6 +34,8 @@ struct Tiling {
   int64_t block_rows = 1;
   int64_t block_columns = 1;
   int64_t block_depth = 1;
+  /// In a band, this many rows start their tiles at the same column.
+  int64_t band_rows = 1;
 
   int64_t columns() const { return vectors * lanes; }
 };
@@ -62,6 +64,12 @@ Tiling choose_tiling(const Contraction& product, int vector_bytes) {
   const int bytes = bytes_of(product.sum->dtype);
   Tiling tiling{vector_bytes / std::max(bytes, 4)};
   choose_registers(product, vector_bytes, tiling);
+  if (product.is_band) {
+    // Loads are faster from whole vectors, and the last tile often has room for that.
+    auto tiles = [&](int64_t rows) { return divide_up(planned(count_points(product.columns)) + rows - 1, tiling.columns()); };
+    bool aligns = tiling.lanes % tiling.rows == 0 && tiles(tiling.lanes) == tiles(tiling.rows);
+    tiling.band_rows = aligns ? tiling.lanes : tiling.rows;
+  }
   int64_t rows = planned(count_points(product.rows));
   int64_t columns = planned(count_points(product.columns));
   int64_t depth = planned(count_points(product.depth));
@@ -75,15 +83,15 @@ Tiling choose_tiling(const Contraction& product, int vector_bytes) {
   tiling.block_columns = even(columns, widest, tiling.columns());
   // A band's block is as wide as it is tall. Partial sums, if there are any, have to stay in cache as well.
   bool is_one_block = count_points(product.depth).is(Op::Const) && depth == tiling.block_depth;
-  int64_t tallest = product.is_band ? 64 : is_one_block && count_points(product.rows).is(Op::Const) ? 1024 : 384;
-  tiling.block_rows = even(rows, tallest, tiling.rows);
+  int64_t tallest = product.is_band ? knob("K_BAND", 64) : is_one_block && count_points(product.rows).is(Op::Const) ? 1024 : 384;
+  tiling.block_rows = even(rows, tallest, std::max(tiling.rows, tiling.band_rows));
   // Narrower blocks cost nothing but reads of the left factor. Shorter ones copy the right factor more often.
   auto tasks = [&] { return batch * divide_up(rows, tiling.block_rows) * divide_up(columns, tiling.block_columns); };
   auto is_large = [&] { return tiling.block_rows * tiling.block_columns * depth >= 8 * kTaskOperations; };
   while (tasks() < kEnoughTasks && is_large()) {
     if (tiling.block_columns >= std::max<int64_t>(2 * tiling.columns(), 128)) {
       tiling.block_columns = round_up(tiling.block_columns / 2, tiling.columns());
-    } else if (tiling.block_rows >= 192) {
+    } else if (tiling.block_rows >= 192 && !product.is_band) {
       tiling.block_rows = round_up(tiling.block_rows / 2, tiling.rows);
     } else {
       break;
@@ -186,7 +194,7 @@ class ProductWriter {
     Body out;
     columns.count = named(out, "count", columns.count);
     append(out, pack(right_, right_pitch_, depth, columns, product_.right));
-    Expr used = tiles_across() * tiling_.columns() + (product_.is_band ? rows_.count - 1 : 0);
+    Expr used = tiles_across() * tiling_.columns() + (product_.is_band ? floor_div(rows_.count - 1, tiling_.band_rows) * tiling_.band_rows : 0);
     out.emplace_back(If{columns.count < used, {loop("row", depth.count, [&](const Expr& row) {
       return run_of(used - columns.count, std::min(tiling_.lanes, 4), [&](const Expr& i) {
         return Body{Store{element(right_, row * right_pitch_ + columns.count + i), integer(right_->dtype, 0)}};
@@ -196,7 +204,7 @@ class ProductWriter {
   }
 
   Expr tiles_across() const {
-    return ceil_div(columns_.count + (product_.is_band ? tiling_.rows - 1 : 0), tiling_.columns());
+    return ceil_div(columns_.count + tiling_.band_rows - 1, tiling_.columns());
   }
 
   // `left(i, k)` is the factor for row i of the strip, and `sums` is where that row's sums start.
@@ -265,6 +273,32 @@ class ProductWriter {
     return plain ? std::optional(sweep) : std::nullopt;
   }
 
+  // A shallow product does little with each element, and would wait for memory at the start of every strip and task.
+  Body prefetch_ahead(const Span& depth, const Expr& first_row) const {
+    const int64_t kShallow = knob("K_SHALLOW", 256);
+    if (tiling_.block_depth > kShallow || product_.depth.size() > 1) return {};
+    const Expr& k = product_.depth[0].var;
+    Body out;
+    if (runs_along(product_.left, product_.depth)) {
+      out.emplace_back(loop("row", tiling_.rows, [&](const Expr& row) {
+        ExprMap<Expr> point = point_at(product_.rows, rows_.begin + first_row + row + knob("K_ROWS_AHEAD", 4) * tiling_.rows);
+        point[k] = depth.begin;
+        return prefetch_lines(tensor_loads(product_.left), point, tiling_.block_depth);
+      }));
+    }
+    if (!product_.is_band || !runs_along(product_.right, product_.right_columns)) return out;
+    // Each strip asks for its share of what the next block of rows will add.
+    int64_t share = divide_up(tiling_.block_depth * tiling_.rows, tiling_.block_rows);
+    out.emplace_back(loop("row", share, [&](const Expr& row) {
+      Expr column = rows_.begin + columns_.begin + tiling_.block_rows + columns_.count - 1;
+      return prefetch_lines(tensor_loads(product_.right),
+                            {{k, depth.begin + floor_div(first_row, tiling_.rows) * share + row},
+                             {product_.right_columns[0].var, column}},
+                            tiling_.block_rows);
+    }));
+    return out;
+  }
+
   Body write_strips(const Span& depth, const Expr& is_first, const Expr& is_last, bool keeps_sums) const {
     std::optional<Sweep> in_place = left_in_place();
     // Rows are turned in squares of eight.
@@ -293,11 +327,13 @@ class ProductWriter {
         };
         Expr first_row = group * group_rows + strip * tiling_.rows;
         Expr sums = keeps_sums ? first_row * sums_pitch_ : 0;
+        Expr shift = product_.is_band ? floor_mod(first_row, tiling_.band_rows) : 0;
+        append(body, prefetch_ahead(depth, first_row));
         body.emplace_back(loop("tile", tiles_across(), [&](const Expr& tile) {
           Expr column = tile * tiling_.columns();
-          return write_tile(left, column + (product_.is_band ? first_row : 0), sums + column, depth.count, is_first);
+          return write_tile(left, column + (product_.is_band ? first_row - shift : 0), sums + column, depth.count, is_first);
         }));
-        body.emplace_back(If{is_last, write_results(first_row, sums), {}});
+        body.emplace_back(If{is_last, write_results(first_row, sums + shift), {}});
         return body;
       }));
       return out;
@@ -309,7 +345,7 @@ class ProductWriter {
     Expr whole_depth = count_points(product_.depth);
     // With no depth at all, one empty block still writes the results.
     Expr blocks = named(out, "blocks", maximum(ceil_div(whole_depth, tiling_.block_depth), 1));
-    sums_pitch_ = round_up(tiling_.block_columns + (product_.is_band ? tiling_.rows - 1 : 0), tiling_.columns());
+    sums_pitch_ = round_up(columns_.count.as_int().value_or(tiling_.block_columns) + tiling_.band_rows - 1, tiling_.columns());
     right_pitch_ = round_up(sums_pitch_ + (product_.is_band ? tiling_.block_rows : 0), 16) + knob("K_PAD", 0);
     right_ = add_array(out, "right", product_.sum->dtype, tiling_.block_depth * right_pitch_);
     sums_ = add_array(out, "sums", product_.sum->dtype, (blocks.is(1) ? tiling_.rows : tiling_.block_rows) * sums_pitch_);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/simplify.h"
+#include "ir/speculation.h"
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/vectorize.h"
 
@@ -129,6 +130,19 @@ Body fill_transposed(const Buffer& array, int64_t pitch, const Expr& rows, const
     })};
   });
   return {If{(side <= rows) & (side <= columns), {std::move(squares)}, {std::move(singly)}}};
+}
+
+Body prefetch_lines(const Exprs& loads, const ExprMap<Expr>& point, int64_t count) {
+  constexpr int64_t kLineBytes = 64;
+  Body out;
+  for (const Expr& access : loads) {
+    // The point need not exist, so nothing may depend on it but arithmetic.
+    Expr first = substitute(access[0], point);
+    if (first->loads || first->checks || may_divide_by_zero(first)) continue;
+    for (int64_t i = 0; i < count; i += kLineBytes / bytes_of(access->dtype))
+      out.emplace_back(Evaluate{prefetch(access->buffer, first + i)});
+  }
+  return out;
 }
 
 Body in_tasks(const Expr& count, const Expr& operations_each, const BodyAt& item) {

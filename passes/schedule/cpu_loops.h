@@ -29,6 +29,9 @@ ir::Expr bytes_of_outputs(const ir::Node& node);
 ir::Body fill_transposed(const ir::Buffer& array, int64_t pitch, const ir::Expr& rows, const ir::Expr& columns,
                          const ValueAt& value, int vector_bytes);
 
+/// Asks the cache for `count` elements from the one that each of `loads` reads, with `point` put in its index.
+ir::Body prefetch_lines(const ir::Exprs& loads, const ir::ExprMap<ir::Expr>& point, int64_t count);
+
 /// Shares `count` items among the threads, several to a task if they are small.
 ir::Body in_tasks(const ir::Expr& count, const ir::Expr& operations_each, const BodyAt& item);
 

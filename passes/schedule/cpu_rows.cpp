@@ -76,6 +76,14 @@ class AlongRows {
 
   Body run() {
     Expr operations = operations_per_row(program_, problem_);
+    constexpr int64_t kCachedPoints = 1 << 18;
+    is_large_ = planned(count_points(program_.rows)) * planned(row_length(program_)) > kCachedPoints;
+    for (const Fold& fold : program_.passes[0].folds) {
+      for (const Expr& access : tensor_loads(fold.term)) {
+        bool has_rows = program_.rows.back().extent.is(1) || uses(access, program_.rows.back().var);
+        if (has_rows && stride_along(access, last_.var) == 1) add_once(streams_, access);
+      }
+    }
     std::vector<Buffer> kept = keep_between_passes(program_, calls_math);
     return in_tasks(count_points(program_.rows), operations, [&](const Expr& position) {
       Body body = bind_point(program_.rows, position);
@@ -107,6 +115,20 @@ class AlongRows {
     auto point = [&](const Expr& position) { return at(position, pass.at_points); };
     return nest_loops(others_, streamed_run_of(last_.extent, lanes_of(pass, problem_, last_.extent), point,
                                                bytes_of_outputs(problem_.node), problem_.known));
+  }
+
+  // The second pass finds its row in cache, so it has the next one fetched meanwhile. A lone pass looks a page ahead,
+  // where the processor's own prefetcher does not go.
+  Body prefetch_ahead(const RowPass& pass, const Expr& position, int64_t count) const {
+    const int64_t kPageElements = knob("K_AHEAD", 1024);
+    const Axis& row = program_.rows.back();
+    if (!is_large_ || kPageElements == 0) return {};
+    if (program_.passes.size() > 1 && &pass == &program_.passes[1]) {
+      int64_t rows_ahead = divide_up(kPageElements, std::max<int64_t>(planned(row_length(program_)), 1));
+      return prefetch_lines(streams_, {{row.var, row.var + rows_ahead}, {last_.var, position}}, count);
+    }
+    bool is_alone = program_.passes.size() == 1 && pass.folds.size() <= knob("K_PF_FOLDS", 2);
+    return is_alone ? prefetch_lines(streams_, {{last_.var, position + kPageElements}}, count) : Body();
   }
 
   // Halves the lanes until one is left.
@@ -141,8 +163,11 @@ class AlongRows {
     };
     Expr groups = floor_div(length, at_once * lanes);
     Body vectors = {loop("group", groups, [&](const Expr& group) {
-      return Body{unrolled("vector", at_once,
-                           [&](const Expr& i) { return Body{vector((group * at_once + i) * lanes, i * lanes, 0)}; })};
+      Body body = prefetch_ahead(pass, group * at_once * lanes, at_once * lanes);
+      body.emplace_back(unrolled("vector", at_once, [&](const Expr& i) {
+        return Body{vector((group * at_once + i) * lanes, i * lanes, 0)};
+      }));
+      return body;
     })};
     // The last vector steps back to end with the row, and leaves out the lanes that were counted before.
     vectors.emplace_back(loop("rest", ceil_div(floor_mod(length, at_once * lanes), lanes), [&](const Expr& i) {
@@ -170,6 +195,9 @@ class AlongRows {
   Axis last_;
   Axes others_;
   BufferMap kept_;
+  /// What the first pass reads from memory, in order.
+  Exprs streams_;
+  bool is_large_ = false;
 };
 
 class AcrossRows {
