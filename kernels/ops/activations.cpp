@@ -91,8 +91,10 @@ Buffer softmax(OpCall& op, const Buffer& x, size_t axis) {
   Formula shifted = below_peak(op, x, rows);
   Buffer powers = op.compute(x->shape, [&](const Exprs& at) { return math("exp", {shifted(at)}); });
   Buffer total = rows.reduce(op, Op::Add, [&](const Exprs& at) { return load(powers, at); });
+  // The total is at least 1, so its reciprocal loses nothing but a rounding.
+  Buffer scale = op.compute(total->shape, [&](const Exprs& row) { return 1 / load(total, row); });
   return op.compute(x->shape,
-                    [&](const Exprs& at) { return cast(x->dtype, load(powers, at) / load(total, rows.row_of(at))); });
+                    [&](const Exprs& at) { return cast(x->dtype, load(powers, at) * load(scale, rows.row_of(at))); });
 }
 
 void define_activations(const Family& family) {

@@ -56,8 +56,6 @@ void choose_registers(const Contraction& product, int vector_bytes, Tiling& tili
       if (cycles < least) std::tie(least, tiling.rows, tiling.vectors) = {cycles, rows, vectors};
     }
   }
-  tiling.rows = knob("K_MR", tiling.rows);
-  tiling.vectors = knob("K_NV", tiling.vectors);
 }
 
 Tiling choose_tiling(const Contraction& product, int vector_bytes) {
@@ -74,16 +72,16 @@ Tiling choose_tiling(const Contraction& product, int vector_bytes) {
   int64_t columns = planned(count_points(product.columns));
   int64_t depth = planned(count_points(product.depth));
   int64_t batch = count_points(product.batch).as_int().value_or(1);
-  tiling.block_depth = divide_up(depth, divide_up(depth, knob("K_KC", kDeepestBlock)));
+  tiling.block_depth = divide_up(depth, divide_up(depth, kDeepestBlock));
   // Equal blocks, each a multiple of `unit` and at most about `most`.
   auto even = [](int64_t whole, int64_t most, int64_t unit) {
     return round_up(divide_up(whole, divide_up(whole, std::max(most / unit, int64_t{1}) * unit)), unit);
   };
-  int64_t widest = std::min<int64_t>(knob("K_BLOCK", kBlockBytes) / bytes / tiling.block_depth, 512);
+  int64_t widest = std::min<int64_t>(kBlockBytes / bytes / tiling.block_depth, 512);
   tiling.block_columns = even(columns, widest, tiling.columns());
   // A band's block is as wide as it is tall. Partial sums, if there are any, have to stay in cache as well.
   bool is_one_block = count_points(product.depth).is(Op::Const) && depth == tiling.block_depth;
-  int64_t tallest = product.is_band ? knob("K_BAND", 64) : is_one_block && count_points(product.rows).is(Op::Const) ? 1024 : 384;
+  int64_t tallest = product.is_band ? 128 : is_one_block && count_points(product.rows).is(Op::Const) ? 1024 : 384;
   tiling.block_rows = even(rows, tallest, std::max(tiling.rows, tiling.band_rows));
   // Narrower blocks cost nothing but reads of the left factor. Shorter ones copy the right factor more often.
   auto tasks = [&] { return batch * divide_up(rows, tiling.block_rows) * divide_up(columns, tiling.block_columns); };
@@ -243,7 +241,7 @@ class ProductWriter {
       });
       return body;
     };
-    const int64_t kSteps = knob("K_STEPS", 4);
+    constexpr int64_t kSteps = 4;
     Expr groups = floor_div(depth, kSteps);
     out.emplace_back(loop("group", groups, [&](const Expr& group) {
       return Body{unrolled("k", kSteps, [&](const Expr& k) { return step(group * kSteps + k); })};
@@ -275,13 +273,14 @@ class ProductWriter {
 
   // A shallow product does little with each element, and would wait for memory at the start of every strip and task.
   Body prefetch_ahead(const Span& depth, const Expr& first_row) const {
-    const int64_t kShallow = knob("K_SHALLOW", 256);
+    constexpr int64_t kStripsAhead = 4;
+    constexpr int64_t kShallow = 256;
     if (tiling_.block_depth > kShallow || product_.depth.size() > 1) return {};
     const Expr& k = product_.depth[0].var;
     Body out;
     if (runs_along(product_.left, product_.depth)) {
       out.emplace_back(loop("row", tiling_.rows, [&](const Expr& row) {
-        ExprMap<Expr> point = point_at(product_.rows, rows_.begin + first_row + row + knob("K_ROWS_AHEAD", 4) * tiling_.rows);
+        ExprMap<Expr> point = point_at(product_.rows, rows_.begin + first_row + row + kStripsAhead * tiling_.rows);
         point[k] = depth.begin;
         return prefetch_lines(tensor_loads(product_.left), point, tiling_.block_depth);
       }));
@@ -346,7 +345,7 @@ class ProductWriter {
     // With no depth at all, one empty block still writes the results.
     Expr blocks = named(out, "blocks", maximum(ceil_div(whole_depth, tiling_.block_depth), 1));
     sums_pitch_ = round_up(columns_.count.as_int().value_or(tiling_.block_columns) + tiling_.band_rows - 1, tiling_.columns());
-    right_pitch_ = round_up(sums_pitch_ + (product_.is_band ? tiling_.block_rows : 0), 16) + knob("K_PAD", 0);
+    right_pitch_ = round_up(sums_pitch_ + (product_.is_band ? tiling_.block_rows : 0), 16);
     right_ = add_array(out, "right", product_.sum->dtype, tiling_.block_depth * right_pitch_);
     sums_ = add_array(out, "sums", product_.sum->dtype, (blocks.is(1) ? tiling_.rows : tiling_.block_rows) * sums_pitch_);
     out.emplace_back(loop("block", blocks, [&](const Expr& block) {
@@ -376,7 +375,7 @@ class ProductWriter {
 
 Offers cpu_contraction(const Problem& problem) {
   std::optional<Contraction> product = problem.rows ? contraction_of(*problem.rows) : std::nullopt;
-  Expr suits = product ? is_worth_tiling(*product, knob("K_FEWEST_ROWS", kFewestRows)) : boolean(false);
+  Expr suits = product ? is_worth_tiling(*product, kFewestRows) : boolean(false);
   if (suits.is(0) || count_points(problem.rows->rows).is(0)) return {};
   ProductWriter writer(*product, problem);
   Schedule schedule{str("{} in {}x{} register tiles", product->is_band ? "a band" : "a product", writer.tiling().rows,

@@ -68,20 +68,18 @@ Expr operations_per_row(const RowProgram& program, const Problem& problem) {
 
 class AlongRows {
  public:
-  AlongRows(RowProgram program, const Problem& problem)
+  AlongRows(RowProgram program, int64_t tile_rows, const Problem& problem)
       : program_(std::move(program)),
+        tile_rows_(tile_rows),
         problem_(problem),
         last_(program_.inner.back()),
         others_(program_.inner.begin(), program_.inner.end() - 1) {}
 
   Body run() {
     Expr operations = operations_per_row(program_, problem_);
-    constexpr int64_t kCachedPoints = 1 << 18;
-    is_large_ = planned(count_points(program_.rows)) * planned(row_length(program_)) > kCachedPoints;
     for (const Fold& fold : program_.passes[0].folds) {
       for (const Expr& access : tensor_loads(fold.term)) {
-        bool has_rows = program_.rows.back().extent.is(1) || uses(access, program_.rows.back().var);
-        if (has_rows && stride_along(access, last_.var) == 1) add_once(streams_, access);
+        if (uses(access, program_.rows.back().var) && stride_along(access, last_.var) == 1) add_once(streams_, access);
       }
     }
     std::vector<Buffer> kept = keep_between_passes(program_, calls_math);
@@ -111,24 +109,28 @@ class AlongRows {
     return body;
   }
 
+  // The rows of a tile go one after another, since streaming stores should fill each line before the next.
   Body store_row(const RowPass& pass) const {
-    auto point = [&](const Expr& position) { return at(position, pass.at_points); };
-    return nest_loops(others_, streamed_run_of(last_.extent, lanes_of(pass, problem_, last_.extent), point,
-                                               bytes_of_outputs(problem_.node), problem_.known));
+    Body out;
+    int64_t each = std::ssize(pass.at_points) / tile_rows_;
+    for (auto first = pass.at_points.begin(); first != pass.at_points.end(); first += each) {
+      auto point = [&](const Expr& position) { return at(position, {first, first + each}); };
+      append(out, nest_loops(others_, streamed_run_of(last_.extent, lanes_of(pass, problem_, last_.extent), point,
+                                                      bytes_of_outputs(problem_.node), problem_.known)));
+    }
+    return out;
   }
 
-  // The second pass finds its row in cache, so it has the next one fetched meanwhile. A lone pass looks a page ahead,
-  // where the processor's own prefetcher does not go.
+  // The second pass finds its row in cache, so it has a later one fetched meanwhile, if that fits beside it.
   Body prefetch_ahead(const RowPass& pass, const Expr& position, int64_t count) const {
-    const int64_t kPageElements = knob("K_AHEAD", 1024);
+    constexpr int64_t kLeastDistance = 1024;
+    constexpr int64_t kLongestRow = 1 << 16;
+    constexpr int64_t kCachedPoints = 1 << 18;
     const Axis& row = program_.rows.back();
-    if (!is_large_ || kPageElements == 0) return {};
-    if (program_.passes.size() > 1 && &pass == &program_.passes[1]) {
-      int64_t rows_ahead = divide_up(kPageElements, std::max<int64_t>(planned(row_length(program_)), 1));
-      return prefetch_lines(streams_, {{row.var, row.var + rows_ahead}, {last_.var, position}}, count);
-    }
-    bool is_alone = program_.passes.size() == 1 && pass.folds.size() <= knob("K_PF_FOLDS", 2);
-    return is_alone ? prefetch_lines(streams_, {{last_.var, position + kPageElements}}, count) : Body();
+    int64_t length = std::max<int64_t>(planned(row_length(program_)), 1);
+    bool is_second = program_.passes.size() > 1 && &pass == &program_.passes[1];
+    if (!is_second || length > kLongestRow || planned(count_points(program_.rows)) * length < kCachedPoints) return {};
+    return prefetch_lines(streams_, {{row.var, row.var + divide_up(kLeastDistance, length)}, {last_.var, position}}, count);
   }
 
   // Halves the lanes until one is left.
@@ -155,25 +157,24 @@ class AlongRows {
         out.emplace_back(Store{element(totals.back(), i * lanes, lanes), broadcast(identity, lanes)});
       out.emplace_back(Store{fold.total, identity});
     }
-    auto vector = [&](const Expr& first, const Expr& slot, const Expr& skipped) {
-      return in_lanes(lanes, [&](const Expr& lane) {
+    auto vector = [&](const Expr& first, int64_t count, const Expr& skipped) {
+      return in_lanes(static_cast<int>(count), [&](const Expr& lane) {
         Expr counts = skipped.is(0) ? boolean(true) : cast(DType::Int32, skipped) <= cast(DType::Int32, lane);
-        return at(first + lane, fold_point(pass, [&](size_t i) { return element(totals[i], slot + lane); }, counts));
+        return at(first + lane, fold_point(pass, [&](size_t i) { return element(totals[i], lane); }, counts));
       });
     };
     Expr groups = floor_div(length, at_once * lanes);
     Body vectors = {loop("group", groups, [&](const Expr& group) {
       Body body = prefetch_ahead(pass, group * at_once * lanes, at_once * lanes);
-      body.emplace_back(unrolled("vector", at_once, [&](const Expr& i) {
-        return Body{vector((group * at_once + i) * lanes, i * lanes, 0)};
-      }));
+      // One long vector has its parts' instructions interleaved, which a loop over short ones would not.
+      body.emplace_back(vector(group * at_once * lanes, at_once * lanes, 0));
       return body;
     })};
     // The last vector steps back to end with the row, and leaves out the lanes that were counted before.
     vectors.emplace_back(loop("rest", ceil_div(floor_mod(length, at_once * lanes), lanes), [&](const Expr& i) {
       Expr first = (groups * at_once + i) * lanes;
       Expr back = simplify(floor_mod(length, lanes)).is(0) ? 0 : maximum(first + lanes - length, 0);
-      return Body{vector(first - back, 0, back)};
+      return Body{vector(first - back, lanes, back)};
     }));
     For singly = loop("point", length, [&](const Expr& position) {
       return at(position, fold_point(pass, [&](size_t i) { return pass.folds[i].total; }));
@@ -191,13 +192,13 @@ class AlongRows {
   }
 
   RowProgram program_;
+  int64_t tile_rows_;
   const Problem& problem_;
   Axis last_;
   Axes others_;
   BufferMap kept_;
   /// What the first pass reads from memory, in order.
   Exprs streams_;
-  bool is_large_ = false;
 };
 
 class AcrossRows {
@@ -286,10 +287,14 @@ class AcrossRows {
 
   // The totals of one vector stay in registers for a block of points. Each point of it is a stream for the prefetcher.
   Body write_block(RowPass pass, const Expr& block, int64_t turns) const {
+    constexpr int64_t kShortRun = 512;
     Axes inner = program_.inner;
     Expr whole = inner[0].extent;
     inner[0] = make_axis("turn", simplify(floor_mod(whole, turns)).is(0) ? turns : minimum(turns, whole - block * turns));
-    ExprMap<Expr> point = {{program_.inner[0].var, block * turns + inner[0].var}};
+    // Short rows lie in one stream if they are neighbours, so a block takes them from far apart.
+    bool spreads = pass.folds.size() == 1 && inner[0].extent.is(Op::Const) && planned(last_.extent) < kShortRun;
+    ExprMap<Expr> point = {
+        {program_.inner[0].var, spreads ? block + floor_div(whole, turns) * inner[0].var : block * turns + inner[0].var}};
     substitute(pass.at_points, point);
     for (Fold& fold : pass.folds) fold.term = substitute(fold.term, point);
     Body out;
@@ -320,7 +325,7 @@ class AcrossRows {
   }
 
   Body write_pass(const RowPass& pass) const {
-    const int64_t kStreams = knob("K_STREAMS", 8);
+    constexpr int64_t kStreams = 8;
     constexpr int64_t kOneBlock = 32;
     int64_t length = planned(row_length(program_));
     int64_t outermost = std::max<int64_t>(planned(program_.inner[0].extent), 1);
@@ -344,9 +349,29 @@ class AcrossRows {
   BufferMap arrays_;
 };
 
-Step write_kernel(const RowProgram& program, const std::vector<int64_t>& tile, bool across, const Problem& problem) {
-  RowProgram tiles = tiled(program, tile);
-  Body body = across ? AcrossRows(tiles, problem).run() : AlongRows(tiles, problem).run();
+// Rows that share no operand are still worth taking together if they come from memory, which serves several streams
+// faster than one, or if they are so short that each pass waits for the one before.
+std::vector<int64_t> tile_without_sharing(const RowProgram& program) {
+  constexpr int64_t kUncachedPoints = 1 << 20;
+  constexpr int64_t kShortRow = 128;
+  constexpr int64_t kFewestRows = 16;
+  std::vector<int64_t> tile(program.rows.size(), 1);
+  int64_t length = planned(row_length(program));
+  const RowPass& first = program.passes[0];
+  if (planned(program.rows.back().extent) < kFewestRows || first.folds.size() != 1 || !first.at_points.empty()) return tile;
+  if (program.passes.size() > 1) {
+    tile.back() = length <= kShortRow ? 2 : 1;
+  } else if (planned(count_points(program.rows)) >= kUncachedPoints / std::max<int64_t>(length, 1)) {
+    tile.back() = calls_math(first.folds[0].term) ? 1 : 4;
+  }
+  return tile;
+}
+
+Step write_kernel(const RowProgram& program, std::vector<int64_t> tile, bool across, const Problem& problem) {
+  bool shares = across || count_tile(tile) > 1;
+  if (!shares) tile = tile_without_sharing(program);
+  RowProgram tiles = tiled(program, tile, !shares && program.passes.size() == 1);
+  Body body = across ? AcrossRows(tiles, problem).run() : AlongRows(tiles, count_tile(tile), problem).run();
   return finish_for_cpu(std::move(body), cost_of(program, problem.known));
 }
 
@@ -369,8 +394,11 @@ void offer_rows(const RowProgram& program, bool across, const Problem& problem, 
   Expr length = row_length(program);
   Expr splits = simplify(fits & (pieces < kEnoughTasks / 2) & (2 * chunk <= length));
   if (!splits.is(0)) {
-    if (length.is(Op::Const) && pieces.is(Op::Const))
-      chunk = std::max(chunk, divide_up(*length.as_int(), divide_up(knob("K_TASKS", kEnoughTasks), std::max<int64_t>(*pieces.as_int(), 1))));
+    // Across rows a chunk leaves many totals, so there are no more chunks than the threads need.
+    if (across && length.is(Op::Const) && pieces.is(Op::Const)) {
+      int64_t chunks = divide_up(kEnoughTasks, std::max<int64_t>(*pieces.as_int(), 1));
+      chunk = std::max(chunk, divide_up(*length.as_int(), chunks));
+    }
     Schedule schedule{rule + ", in chunks"};
     std::vector<int64_t> with_chunks = tile;
     with_chunks.insert(across ? with_chunks.begin() : with_chunks.end(), 1);

@@ -15,6 +15,8 @@ using namespace ir;
 Offers cpu_transpose(const Problem& problem) {
   // With a side shorter than this, plain strided loops already use every line that they touch.
   constexpr int64_t kShortestSide = 8;
+  constexpr int64_t kTallest = 128;
+  constexpr int64_t kWidest = 64;
   std::optional<Transposition> found = transposition_of(problem.node);
   if (!found) return {};
   Axes tiles = found->sweep.axes;
@@ -22,8 +24,8 @@ Offers cpu_transpose(const Problem& problem) {
   const Axis across = tiles.back();
   Expr suits = simplify((kShortestSide <= down.extent) & (kShortestSide <= across.extent));
   if (suits.is(0)) return {};
-  const int64_t height = std::min(knob("K_HEIGHT", 128), planned(down.extent));
-  const int64_t width = std::min(knob("K_WIDTH", 64), planned(across.extent));
+  const int64_t height = std::min(kTallest, planned(down.extent));
+  const int64_t width = std::min(kWidest, planned(across.extent));
   const int64_t pitch = round_up(width, 16) + 16;
   // Tiles follow each other in the order in which their operands lie.
   tiles[tiles.size() - 2] = make_axis("across", simplify(ceil_div(across.extent, width)));

@@ -69,8 +69,6 @@ std::vector<Tiling> product_tilings(const Contraction& product) {
   std::vector<Tiling> tilings = {{128, 128, 16, 8, 8, 1},   {64, 128, 16, 8, 4, 1.13}, {128, 64, 16, 8, 4, 1.2},
                                  {64, 64, 16, 8, 4, 1.24},  {128, 32, 16, 4, 4, 1.45}, {32, 128, 16, 4, 4, 1.45},
                                  {32, 32, 32, 4, 4, 1.7}};
-  if (knob("K_BM", 0) > 0)
-    return {{knob("K_BM", 0), knob("K_BN", 0), knob("K_BK", 16), knob("K_TM", 8), knob("K_TN", 8)}};
   if (bytes_of(product.sum->dtype) < 8) return tilings;
   return {{64, 64, 16, 4, 4}, {32, 32, 16, 2, 2, 2}};
 }
@@ -410,7 +408,7 @@ Offers offer_many_rows(const Contraction& product, const Problem& problem) {
       if (predict(product, tiling, chunks) < predict(product, best.first, best.second)) best = {tiling, chunks};
     }
   }
-  return {{suits, write_schedule(product, best.first, knob("K_CHUNKS", best.second), problem)}};
+  return {{suits, write_schedule(product, best.first, best.second, problem)}};
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace weft::passes {
 using namespace ir;
 
 Offers gpu_transpose(const Problem& problem) {
-  const int64_t kThreads = knob("K_THREADS", 256);
+  constexpr int64_t kThreads = 256;
   // Anything smaller is done before a tile's two steps would be.
   constexpr int64_t kFewestPoints = 1 << 12;
   std::optional<Transposition> found = transposition_of(problem.node);
@@ -28,7 +28,7 @@ Offers gpu_transpose(const Problem& problem) {
   int64_t bytes = 0;
   for (const Expr& access : found->turned) bytes += bytes_of(access->dtype);
   // A tile is square unless one axis is short.
-  const int64_t side = bytes <= 4 ? knob("K_SIDE", 64) : 32;
+  const int64_t side = bytes <= 4 ? 64 : 32;
   auto fit = [](const Axis& axis, int64_t most) {
     return std::min(most, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(planned(axis.extent)))));
   };
@@ -41,7 +41,6 @@ Offers gpu_transpose(const Problem& problem) {
   tiles.back() = make_axis("across", simplify(ceil_div(across.extent, width)));
   const Expr first_row = tiles[tiles.size() - 2].var * height;
   const Expr first_column = tiles.back().var * width;
-  if (knob("K_SWAP", 0)) std::swap(tiles.back(), tiles[tiles.size() - 2]);
 
   std::vector<Buffer> staged;
   auto write = [&](const Expr& block, const Expr& thread, bool wide, Body& shared) {
@@ -51,7 +50,7 @@ Offers gpu_transpose(const Problem& problem) {
     using Writer = std::function<Body(const ExprMap<Expr>&, const Expr&, const Expr&, const Expr&)>;
     auto each_point = [&](bool reading, const Writer& body) {
       int64_t run = reading ? height : width;
-      int lanes = wide && knob("K_WIDE", 1) && bytes <= 4 && width * height >= 4 * threads && run >= 4 &&
+      int lanes = wide && bytes <= 4 && width * height >= 4 * threads && run >= 4 &&
                           !is_multiple((reading ? down : across).extent, 4).is(0) ? 4 : 1;
       return unrolled("turn", divide_up(width * height, threads * lanes), [&](const Expr& turn) {
         return Body{in_lanes(lanes, [&](const Expr& lane) {

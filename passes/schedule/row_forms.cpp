@@ -209,35 +209,39 @@ std::vector<int64_t> choose_tile(const RowProgram& program, int64_t most_totals,
   return best;
 }
 
-RowProgram tiled(const RowProgram& program, const std::vector<int64_t>& tile) {
+RowProgram tiled(const RowProgram& program, const std::vector<int64_t>& tile, bool spread) {
   if (count_tile(tile) == 1) return program;
   // The shorter side varies fastest, so that fewer loaded values are live at once.
   std::vector<size_t> order(tile.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t axis) { return tile[axis]; });
-  RowProgram result{program.rows, program.inner, {RowPass{}}, {}};
+  RowProgram result{program.rows, program.inner, std::vector<RowPass>(program.passes.size()), {}};
   for (size_t i = 0; i < tile.size(); ++i) {
     if (tile[i] > 1) result.rows[i] = make_axis("tile", simplify(ceil_div(program.rows[i].extent, tile[i])));
   }
   for (int64_t member = 0; member < count_tile(tile); ++member) {
     ExprMap<Expr> point;
-    Expr exists = boolean(true);
     int64_t rest = member;
     for (size_t axis : order) {
       if (tile[axis] == 1) continue;
-      Expr index = result.rows[axis].var * tile[axis] + rest % tile[axis];
+      const Axis& tiles = result.rows[axis];
+      bool is_apart = spread && simplify(floor_mod(program.rows[axis].extent, tile[axis])).is(0);
+      Expr index = is_apart ? tiles.var + tiles.extent * (rest % tile[axis]) : tiles.var * tile[axis] + rest % tile[axis];
       rest /= tile[axis];
-      // Past the end, a member repeats the last one and stores nothing.
+      // Past the end, a member repeats the last one, in the same thread.
       point[program.rows[axis].var] = minimum(index, program.rows[axis].extent - 1);
-      exists = exists & (index < program.rows[axis].extent);
     }
     BufferMap cells;
     for (const Buffer& cell : program.cells) cells[cell] = add_cell(result, cell->name, cell->dtype)->buffer;
-    for (Fold fold : program.passes[0].folds) {
-      for (Expr* expr : {&fold.total, &fold.initial, &fold.term}) *expr = replace_buffers(substitute(*expr, point), cells);
-      result.passes[0].folds.push_back(fold);
+    for (size_t i = 0; i < program.passes.size(); ++i) {
+      const RowPass& pass = program.passes[i];
+      append(result.passes[i].at_points, instantiate(pass.at_points, point, cells));
+      for (Fold fold : pass.folds) {
+        for (Expr* expr : {&fold.total, &fold.initial, &fold.term}) *expr = replace_buffers(substitute(*expr, point), cells);
+        result.passes[i].folds.push_back(fold);
+      }
+      append(result.passes[i].at_end, instantiate(pass.at_end, point, cells));
     }
-    result.passes[0].at_end.emplace_back(If{exists, instantiate(program.passes[0].at_end, point, cells), {}});
   }
   simplify_exprs(result);
   return result;

@@ -25,8 +25,8 @@ bool turn_across_rows(ir::RowProgram& program);
 /// How many neighbours along each row axis to compute together, so that they share loads. The tile holds at most
 /// `most_totals` totals. It leaves alone the last axis if `across`.
 std::vector<int64_t> choose_tile(const ir::RowProgram& program, int64_t most_totals, bool across);
-/// The program whose rows are such tiles.
-ir::RowProgram tiled(const ir::RowProgram& program, const std::vector<int64_t>& tile);
+/// The program whose rows are such tiles. If `spread`, a tile's rows lie far apart wherever they divide an axis evenly.
+ir::RowProgram tiled(const ir::RowProgram& program, const std::vector<int64_t>& tile, bool spread = false);
 int64_t count_tile(const std::vector<int64_t>& tile);
 
 /// Keeps in cells the values at points that several passes compute, if `is_worth_keeping`. Returns those cells, which

@@ -37,6 +37,4 @@ Step cpu_totals(const ir::RowProgram& program, const Problem& problem);
 /// `typical_rows` stands in for their number if that is symbolic.
 Step gpu_totals(const ir::RowProgram& program, int64_t typical_rows, const Problem& problem);
 
-int64_t knob(const char* name, int64_t fallback);
-
 }  // namespace weft::passes

@@ -86,11 +86,6 @@ Schedule schedule_stages(const Node& node, std::span<const Rule> rules, int vect
 
 }  // namespace
 
-int64_t knob(const char* name, int64_t fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atoll(text) : fallback;
-}
-
 Schedule schedule_for_cpu(const Node& node, const Targets& targets) {
   if (targets.plain_loops) {
     Body body = loops_of(node);
