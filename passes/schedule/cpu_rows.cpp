@@ -21,6 +21,8 @@ namespace {
 
 // Two units that each take four cycles need eight independent totals.
 constexpr int64_t kTotalsInFlight = 8;
+// Memory serves several streams faster than one. A row this long is read as several.
+constexpr int64_t kLongRow = 1 << 14;
 
 bool calls_math(const Expr& expr) {
   return any_node(expr, [](const Expr& node) { return node.is(Op::Math); });
@@ -157,15 +159,19 @@ class AlongRows {
         out.emplace_back(Store{element(totals.back(), i * lanes, lanes), broadcast(identity, lanes)});
       out.emplace_back(Store{fold.total, identity});
     }
-    auto vector = [&](const Expr& first, int64_t count, const Expr& skipped) {
+    auto vector = [&](const Expr& first, int64_t count, const Expr& skipped, int64_t slot = 0) {
       return in_lanes(static_cast<int>(count), [&](const Expr& lane) {
         Expr counts = skipped.is(0) ? boolean(true) : cast(DType::Int32, skipped) <= cast(DType::Int32, lane);
-        return at(first + lane, fold_point(pass, [&](size_t i) { return element(totals[i], lane); }, counts));
+        return at(first + lane, fold_point(pass, [&](size_t i) { return element(totals[i], lane + slot); }, counts));
       });
     };
     Expr groups = floor_div(length, at_once * lanes);
     Body vectors = {loop("group", groups, [&](const Expr& group) {
       Body body = prefetch_ahead(pass, group * at_once * lanes, at_once * lanes);
+      if (&pass == program_.passes.data() && planned(length) >= kLongRow) {
+        for (int64_t i = 0; i < at_once; ++i) body.emplace_back(vector((i * groups + group) * lanes, lanes, 0, i * lanes));
+        return body;
+      }
       // One long vector has its parts' instructions interleaved, which a loop over short ones would not.
       body.emplace_back(vector(group * at_once * lanes, at_once * lanes, 0));
       return body;
@@ -349,8 +355,8 @@ class AcrossRows {
   BufferMap arrays_;
 };
 
-// Rows that share no operand are still worth taking together if they come from memory, which serves several streams
-// faster than one, or if they are so short that each pass waits for the one before.
+// Rows that share no operand are still worth taking together if they come from memory, as several streams, or if they
+// are so short that each pass waits for the one before.
 std::vector<int64_t> tile_without_sharing(const RowProgram& program) {
   constexpr int64_t kUncachedPoints = 1 << 20;
   constexpr int64_t kShortRow = 128;
@@ -358,7 +364,9 @@ std::vector<int64_t> tile_without_sharing(const RowProgram& program) {
   std::vector<int64_t> tile(program.rows.size(), 1);
   int64_t length = planned(row_length(program));
   const RowPass& first = program.passes[0];
-  if (planned(program.rows.back().extent) < kFewestRows || first.folds.size() != 1 || !first.at_points.empty()) return tile;
+  if (planned(program.rows.back().extent) < kFewestRows || first.folds.size() != 1 || !first.at_points.empty() ||
+      length >= kLongRow || uses(count_points(program.inner), program.rows.back().var))
+    return tile;
   if (program.passes.size() > 1) {
     tile.back() = length <= kShortRow ? 2 : 1;
   } else if (planned(count_points(program.rows)) >= kUncachedPoints / std::max<int64_t>(length, 1)) {

@@ -22,6 +22,8 @@ struct Example {
   double rtol = 0;
 };
 
+void PrintTo(const Example& example, std::ostream* out) { *out << example.name; }  // NOLINT(readability-identifier-naming)
+
 // A module around one kernel. A tensor is "name dtype extent...", and the last is the result. Letters are sizes.
 std::string kernel(const std::vector<Strings>& tensors, const std::string& loops) {
   Strings handles;
@@ -76,8 +78,8 @@ const std::array<std::string, 2> kBand = {"a band", "a band"};
 const std::array<std::string, 2> kTurned = {"turned tiles", "turned tiles"};
 
 std::vector<Example> reductions() {
-  std::vector<Sizes> rows = matrices({{5, 132}, {33, 7}, {2, 1101}, {0, 4}, {4, 0}, {1, 1}});
-  std::vector<Sizes> long_rows = matrices({{1, 140004}, {3, 140001}, {300, 4100}, {2, 9000}});
+  std::vector<Sizes> rows = matrices({{5, 132}, {33, 7}, {2, 1101}, {0, 4}, {4, 0}, {1, 1}, {35, 100}});
+  std::vector<Sizes> long_rows = matrices({{1, 140004}, {3, 140001}, {300, 4100}, {2, 9000}, {33, 20001}});
   std::vector<Sizes> columns = matrices({{37, 72}, {300, 35}, {40, 3}, {0, 4}, {4, 0}});
   std::vector<Sizes> long_columns = matrices({{9001, 64}, {600, 4203}, {70001, 2}});
   return {
