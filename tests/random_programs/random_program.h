@@ -31,6 +31,8 @@ struct RandomProgram {
 RandomProgram random_program(uint64_t seed);
 /// One scatter, fold of segments or recurrence.
 RandomProgram random_nest(uint64_t seed);
+/// One product or a few passes over rows, with thousands of points.
+RandomProgram random_fold(uint64_t seed);
 
 class Random {
  public:

@@ -15,6 +15,7 @@ constexpr uint64_t kChunks = 6;
 // NVRTC takes several times as long as all the rest.
 constexpr uint64_t kSeedsPerNvrtcRun = 53;
 constexpr uint64_t kSeedsPerNest = 5;
+constexpr uint64_t kSeedsPerFold = 10;
 
 using Runner = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
@@ -106,7 +107,9 @@ class CrashReport {
 
 void for_each_program(uint64_t chunk, const std::function<void(uint64_t, const RandomProgram&)>& check) {
   for (uint64_t seed : seeds_of(chunk)) {
-    RandomProgram random = seed % kSeedsPerNest == 0 ? random_nest(seed) : random_program(seed);
+    RandomProgram random = seed % kSeedsPerNest == 0   ? random_nest(seed)
+                           : seed % kSeedsPerFold == 1 || getenv("FOLDS") ? random_fold(seed)
+                                                       : random_program(seed);
     CrashReport report(str("seed {}: crashed\n{}", seed, random.script));
     try {
       check(seed, random);
