@@ -164,6 +164,13 @@ class FunctionBuilder {
       loaded = mask != nullptr ? static_cast<Value*>(builder_.CreateMaskedLoad(type, first_address(access),
                                                                                alignment(access), mask, loaded))
                                : builder_.CreateAlignedLoad(type, first_address(access), alignment(access));
+    } else if (mask == nullptr && access[0].is(Op::Ramp) && access[0][1].is(2)) {
+      // Two vectors, which overlap so as to end with the last element, hold every other one.
+      Value* second = address(access, builder_.CreateAdd(value(access[0][0]), builder_.getInt64(access->lanes - 1)));
+      std::vector<int> positions(access->lanes);
+      for (int lane = 0; lane < access->lanes; ++lane) positions[lane] = 2 * lane + (2 * lane < access->lanes ? 0 : 1);
+      loaded = builder_.CreateShuffleVector(builder_.CreateAlignedLoad(type, first_address(access), alignment(access)),
+                                            builder_.CreateAlignedLoad(type, second, alignment(access)), positions);
     } else if (mask == nullptr && access[0].is(Op::Ramp)) {
       // A fixed stride needs no vector of addresses.
       for (int lane = 0; lane < access->lanes; ++lane) {

@@ -136,6 +136,31 @@ class ContractionReader {
   Expr guard_ = boolean(true);
 };
 
+// A band that reads at `row + d * column` is d plain bands, each of every d-th row. Empty if there is no such read.
+std::optional<RowProgram> without_dilation(RowProgram program) {
+  Exprs loads = tensor_loads(program.passes[0].folds[0].term);
+  for (const Expr& access : loads) {
+    for (Axis& row : program.rows) {
+      for (const Axis& column : program.rows) {
+        int64_t step = stride_along(access, row.var).value_or(0);
+        int64_t jump = std::abs(stride_along(access, column.var).value_or(0));
+        bool is_window = std::ranges::count_if(loads, [&](const Expr& other) { return uses(other, column.var); }) == 1;
+        if (step <= 0 || jump <= step || jump % step != 0 || jump / step >= planned(row.extent) || !is_window ||
+            !simplify(floor_mod(row.extent, jump / step)).is(0) || uses(count_points(program.inner), row.var))
+          continue;
+        Axis phase = make_axis("phase", jump / step);
+        Axis coarse = make_axis(row.var->text, simplify(floor_div(row.extent, phase.extent)));
+        for (Expr* expr : exprs_of(program)) *expr = substitute(*expr, {{row.var, coarse.var * phase.extent + phase.var}});
+        row = coarse;
+        program.rows.insert(program.rows.end() - 1, phase);
+        simplify_exprs(program);
+        return program;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Contraction> contraction_of(const RowProgram& program) {
@@ -143,16 +168,17 @@ std::optional<Contraction> contraction_of(const RowProgram& program) {
   if (program.passes.size() > 1 || !pass.at_points.empty() || pass.folds.size() != 1 || program.cells.size() != 1 ||
       pass.folds[0].combiner != Op::Add)
     return std::nullopt;
-  return ContractionReader(program).read();
+  std::optional<Contraction> product = ContractionReader(program).read();
+  std::optional<RowProgram> undilated = product ? std::nullopt : without_dilation(program);
+  return undilated ? ContractionReader(*undilated).read() : product;
 }
 
-Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows) {
-  constexpr int64_t kFewestColumns = 12;
+Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fewest_columns) {
   constexpr int64_t kLeastDepth = 4;
   if (planned(count_points(product.depth)) < kLeastDepth) return boolean(false);
   // A band has no better rule, and its tiles must not be asked for a row or column that is not there.
   if (product.is_band) return simplify((0 < count_points(product.rows)) & (0 < count_points(product.columns)));
-  return simplify((fewest_rows <= count_points(product.rows)) & (kFewestColumns <= count_points(product.columns)));
+  return simplify((fewest_rows <= count_points(product.rows)) & (fewest_columns <= count_points(product.columns)));
 }
 
 bool runs_along(const Expr& value, const Axes& axes) {

@@ -29,7 +29,7 @@ struct Contraction {
 std::optional<Contraction> contraction_of(const ir::RowProgram& program);
 
 /// When there are enough rows, columns and depth for tiles of both factors to pay.
-ir::Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows);
+ir::Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fewest_columns);
 
 /// Whether the largest loads of `value` run on in memory along the last of `axes`.
 bool runs_along(const ir::Expr& value, const ir::Axes& axes);

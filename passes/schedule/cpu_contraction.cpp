@@ -21,6 +21,7 @@ namespace {
 
 // With fewer rows, copying the right factor costs more than it saves.
 constexpr int64_t kFewestRows = 13;
+constexpr int64_t kFewestColumns = 12;
 // Half of the smallest second-level cache.
 constexpr int64_t kBlockBytes = 256 << 10;
 constexpr int64_t kDeepestBlock = 1024;
@@ -375,7 +376,7 @@ class ProductWriter {
 
 Offers cpu_contraction(const Problem& problem) {
   std::optional<Contraction> product = problem.rows ? contraction_of(*problem.rows) : std::nullopt;
-  Expr suits = product ? is_worth_tiling(*product, kFewestRows) : boolean(false);
+  Expr suits = product ? is_worth_tiling(*product, kFewestRows, kFewestColumns) : boolean(false);
   if (suits.is(0) || count_points(problem.rows->rows).is(0)) return {};
   ProductWriter writer(*product, problem);
   Schedule schedule{str("{} in {}x{} register tiles", product->is_band ? "a band" : "a product", writer.tiling().rows,

@@ -24,6 +24,7 @@ namespace {
 constexpr int64_t kFewRows = 16;
 // With no more rows than this, the rule for reductions reads the right factor as fast, without shared memory.
 constexpr int64_t kTooFewRows = 4;
+constexpr int64_t kFewestColumns = 12;
 
 struct Tiling {
   /// A block's part of the result, and the depth of its slices.
@@ -68,7 +69,7 @@ Tiling band_tiling(const Contraction& product) {
 std::vector<Tiling> product_tilings(const Contraction& product) {
   std::vector<Tiling> tilings = {{128, 128, 16, 8, 8, 1},   {64, 128, 16, 8, 4, 1.13}, {128, 64, 16, 8, 4, 1.2},
                                  {64, 64, 16, 8, 4, 1.24},  {128, 32, 16, 4, 4, 1.45}, {32, 128, 16, 4, 4, 1.45},
-                                 {32, 32, 32, 4, 4, 1.7}};
+                                 {128, 16, 32, 4, 4, 1.8}, {32, 32, 32, 4, 4, 1.7}};
   if (bytes_of(product.sum->dtype) < 8) return tilings;
   return {{64, 64, 16, 4, 4}, {32, 32, 16, 2, 2, 2}};
 }
@@ -386,11 +387,13 @@ Offer offer_few_rows(const Contraction& product, const Problem& problem) {
   int64_t depth = planned(count_points(product.depth));
   std::optional<int64_t> blocks = count_points(blocks_of(product, tiling)).as_int();
   int64_t chunks = std::min(depth / kShortestChunk, divide_up(4 * kMultiprocessors, std::max<int64_t>(blocks.value_or(1), 1)));
-  return {is_worth_tiling(product, kTooFewRows + 1) & (rows <= kFewRows), write_schedule(product, tiling, chunks, problem)};
+  return {is_worth_tiling(product, kTooFewRows + 1, kFewestColumns) & (rows <= kFewRows), write_schedule(product, tiling, chunks, problem)};
 }
 
 Offers offer_many_rows(const Contraction& product, const Problem& problem) {
-  Expr suits = is_worth_tiling(product, kFewRows + 1);
+  // With few columns and both factors along the depth, the rule for reductions does better.
+  bool is_dots = runs_along(product.left, product.depth) && runs_along(product.right, product.depth);
+  Expr suits = is_worth_tiling(product, kFewRows + 1, is_dots ? kFewestColumns : 2);
   if (suits.is(0)) return {};
   std::vector<Tiling> tilings = product_tilings(product);
   if (!count_points(problem.rows->rows).is(Op::Const)) {
@@ -415,7 +418,7 @@ Offers offer_many_rows(const Contraction& product, const Problem& problem) {
 
 Offers gpu_contraction(const Problem& problem) {
   std::optional<Contraction> product = problem.rows ? contraction_of(*problem.rows) : std::nullopt;
-  Expr suits = product ? is_worth_tiling(*product, kTooFewRows + 1) : boolean(false);
+  Expr suits = product ? is_worth_tiling(*product, kTooFewRows + 1, 1) : boolean(false);
   if (suits.is(0) || count_points(problem.rows->rows).is(0)) return {};
   if (product->is_band) return {{suits, write_schedule(*product, band_tiling(*product), 1, problem)}};
   Offers offers = offer_many_rows(*product, problem);

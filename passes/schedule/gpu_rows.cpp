@@ -26,6 +26,8 @@ constexpr int64_t kBusyThreads = kMultiprocessors * 960;
 constexpr int64_t kResidentElements = 32;
 // With more totals than this, a thread is short of registers, and combining them takes a while.
 constexpr int64_t kFewTotals = 4;
+// Written out in full, a row this short shows the compiler which loads its lanes have in common, as in a stencil.
+constexpr int64_t kSmallWindow = 64;
 
 int64_t floor_power(int64_t value) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(value, 1))));
@@ -115,9 +117,9 @@ Layout layout_along(const RowProgram& program, const Estimate& sizes) {
 Layout layout_across(const RowProgram& program, const Estimate& sizes) {
   Layout layout{true, choose_lanes(program, true)};
   int64_t rows = divide_up(sizes.rows, layout.lanes);
-  int64_t threads = std::min(floor_power(sizes.length / 16), kThreads / kWarp);
+  int64_t threads = sizes.length <= kSmallWindow ? 1 : std::min(floor_power(sizes.length / 16), kThreads / kWarp);
   // Fewer rows to a block make more blocks, as long as those rows span a cache line.
-  int64_t fewest_rows = std::min(ceil_power(rows), kWarp / std::min(layout.lanes, 4));
+  int64_t fewest_rows = std::min(ceil_power(divide_up(planned(program.rows.back().extent), layout.lanes)), kWarp / std::min(layout.lanes, 4));
   int64_t most = (count_totals(program) > 1 ? kThreads : kMostThreads) / fewest_rows;
   while (threads < most && 16 * threads <= sizes.length && rows * threads < kBusyThreads) threads *= 2;
   layout.point_threads = threads;
@@ -233,6 +235,8 @@ class RowWriter {
   Body write_streaming(const RowPass& pass) const {
     int64_t totals = std::ssize(pass.folds);
     int64_t at_once = totals <= 2 ? 4 * (layout_.lanes == 1 ? 2 : 1) : 2;
+    int64_t window = vectors_.as_int().value_or(INT32_MAX);
+    if (layout_.across && layout_.point_threads == 1 && window * totals <= kSmallWindow) at_once = std::max<int64_t>(window, 1);
     int64_t span = at_once * layout_.point_threads;
     Expr groups = floor_div(vectors_, span);
     Body body = {loop("group", groups, [&](const Expr& group) {

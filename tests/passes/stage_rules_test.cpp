@@ -139,6 +139,9 @@ std::vector<Example> products() {
        window("float16", "out[n, s, w] += a[n, s, h] * T.if_then_else(4 <= s + w and s + w < m + 4, b[n, h, s + w - 4], "
                          "T.float16(0))"),
        kBand, windows, {{{"m", 301}, {"k", 72}}}},
+      {"DilatedBand",
+       window("float32", "out[n, s, w] += a[n, s, h] * T.if_then_else(s + w * 3 < m, b[n, h, s + w * 3], T.float32(0))"),
+       kBand, {{{"m", 69}, {"k", 8}}, {{"m", 70}, {"k", 8}}}},
       {"BandUnderIf",
        window("float32", "if w - 3 <= s and s - w + 3 < m:\n                out[n, s, w] += b[n, h, s - w + 3] * a[n, s, h]"),
        kBand, windows},
