@@ -23,7 +23,7 @@ class RegionEmitter {
 
   std::unique_ptr<schema::RegionT> run(uint32_t index) {
     for (const Buffer& output : region_.outputs) {
-      // A tensor that a nest updated has the type of its storage, and so needs no view.
+      // Kernels see only addresses, so storage is allocated with the type under which it leaves, if that surely fits.
       const Buffer& storage = region_.storage_of(output);
       if (escaping_.try_emplace(storage, output).second && needs_view(output)) escaping_[storage] = storage;
       if (output == storage) escaping_[storage] = storage;
@@ -45,7 +45,7 @@ class RegionEmitter {
  private:
   bool needs_view(const Buffer& output) const {
     const Buffer& storage = region_.storage_of(output);
-    return output->dtype != storage->dtype || output->shape != storage->shape;
+    return size_bytes(output) != size_bytes(storage);
   }
 
   uint32_t priced(const Expr& formula) {
@@ -162,9 +162,9 @@ class RegionEmitter {
         auto result = around_.results.find(holder);
         code_.emit(Opcode::Allocate, {{code_.tensor(holder)},
                                       {device},
-                                      {static_cast<uint32_t>(output->dtype)},
+                                      {static_cast<uint32_t>(holder->dtype)},
                                       {result != around_.results.end() ? result->second : bytecode::kAny},
-                                      code_.scalars(output->shape)});
+                                      code_.scalars(holder->shape)});
       }
       for (const Step& step : plan.schedules[i].steps) emit_step(step, plan.device);
     }
