@@ -62,7 +62,7 @@ enum class Op : uint8_t {
   /// (value, bits): the value in the GPU thread whose number differs from this one's by those bits, within a warp.
   /// It is the whole of a Let that every thread of the block reaches.
   Exchange,
-  /// (position): asks the CPU's cache for that element of `buffer`, which need not exist. It is the whole of an Evaluate.
+  /// (position): asks the CPU's cache for that element of `buffer`, which need not exist. It is all of an Evaluate.
   Prefetch,
 };
 

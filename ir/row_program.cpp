@@ -173,7 +173,8 @@ class RowReader {
   }
 
   void define(const Buffer& tensor, Made made, Body& where) {
-    if (has(outputs_, tensor)) where.emplace_back(Store{load(tensor, made.point), made.fresh ? made.fresh : made.value});
+    if (has(outputs_, tensor))
+      where.emplace_back(Store{load(tensor, made.point), made.fresh ? made.fresh : made.value});
     made_[tensor] = std::move(made);
   }
 

@@ -41,7 +41,8 @@ bool transposes(const Stage& stage) {
   });
 }
 
-// Whether some tensor has an element for every point of the reduction. If not, it is a product, whose rule wants it alone.
+// Whether some tensor has an element for every point of the reduction. If not, it is a product, whose rule wants it
+// alone.
 bool streams(const Stage& stage) {
   Axes axes = stage.axes;
   append(axes, stage.reduction);
@@ -103,9 +104,11 @@ class Fuser {
   static bool can_be_a_pass(const Node& node, Candidate& group) {
     std::vector<Node>& stages = group.node.as<Group>()->stages;
     stages.push_back(node);
-    bool fits = std::ranges::all_of(stages, [](const Node& member) {
-      return member.as<Stage>()->accumulators.empty() || streams(*member.as<Stage>());
-    }) && row_program_of(stages, {});
+    bool fits = std::ranges::all_of(stages,
+                                    [](const Node& member) {
+                                      return member.as<Stage>()->accumulators.empty() || streams(*member.as<Stage>());
+                                    }) &&
+                row_program_of(stages, {});
     stages.pop_back();
     return fits;
   }

@@ -186,7 +186,8 @@ std::string launch_bounds(const LoopFunction& kernel) {
   });
   if (!cooperates || values < kManyValues) return std::to_string(threads);
   int64_t blocks = kernel.body[0].as<For>()->axis.extent.as_int().value_or(INT32_MAX);
-  int64_t wanted = std::min((kEnoughThreads + threads - 1) / threads, (blocks + kMultiprocessors - 1) / kMultiprocessors);
+  int64_t wanted =
+      std::min((kEnoughThreads + threads - 1) / threads, (blocks + kMultiprocessors - 1) / kMultiprocessors);
   return str("{}, {}", threads, std::max<int64_t>(wanted, 1));
 }
 
@@ -212,8 +213,8 @@ class KernelWriter {
     if (!messages_.empty()) append(parameters, {"FailureRecord* record", "i64 first_check"});
     Body body = kernel_.body;
     lower_arithmetic(body);
-    write_block(str("extern \"C\" __global__ void __launch_bounds__({})\n{}({})", launch_bounds(kernel_),
-                    kernel_.name, join(parameters)),
+    write_block(str("extern \"C\" __global__ void __launch_bounds__({})\n{}({})", launch_bounds(kernel_), kernel_.name,
+                    join(parameters)),
                 body);
     return out_;
   }

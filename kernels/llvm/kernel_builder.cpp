@@ -319,7 +319,8 @@ class FunctionBuilder {
       }
       case Op::Prefetch: {
         // For reading, into the second-level cache, as data.
-        Value* place = builder_.CreateGEP(stored_type(expr->buffer->dtype, 1), buffers_.at(expr->buffer), value(expr[0]));
+        Value* place =
+            builder_.CreateGEP(stored_type(expr->buffer->dtype, 1), buffers_.at(expr->buffer), value(expr[0]));
         return builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
                                         {place, builder_.getInt32(0), builder_.getInt32(2), builder_.getInt32(1)});
       }

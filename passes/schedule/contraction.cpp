@@ -37,7 +37,8 @@ class ContractionReader {
     if (negates) term = term[0];
     if (!term.is(Op::Mul) || fold_.term->checks) return std::nullopt;
     std::array factors = {negates ? -term[0] : term[0], term[1]};
-    if (!guard_.is(1) && !move_guard(factors[0], factors[1]) && !move_guard(factors[1], factors[0])) return std::nullopt;
+    if (!guard_.is(1) && !move_guard(factors[0], factors[1]) && !move_guard(factors[1], factors[0]))
+      return std::nullopt;
     for (bool band : {false, true}) {
       for (size_t left : {0, 1}) {
         auto found = band ? as_band(factors[left], factors[1 - left]) : as_product(factors[left], factors[1 - left]);
@@ -54,8 +55,9 @@ class ContractionReader {
     for (const Axis& axis : program_.inner) facts.enter_loop(axis);
     bool fits = !guard_->loads && !may_divide_by_zero(guard_) &&
                 std::ranges::none_of(program_.inner, [&](const Axis& axis) { return uses(guard_, axis.var); }) &&
-                std::ranges::all_of(program_.rows,
-                                    [&](const Axis& axis) { return !uses(guard_, axis.var) || uses(guarded, axis.var); });
+                std::ranges::all_of(program_.rows, [&](const Axis& axis) {
+                  return !uses(guard_, axis.var) || uses(guarded, axis.var);
+                });
     if (!fits || !is_in_range(other, facts)) return false;
     guarded = if_then_else(guard_, guarded, integer(guarded->dtype, 0));
     return true;
@@ -93,7 +95,8 @@ class ContractionReader {
                                                              : product.columns)
           .push_back(axis);
     }
-    if (product.rows.empty() || product.columns.empty() || has(vars_of(product.rows), stored_along())) return std::nullopt;
+    if (product.rows.empty() || product.columns.empty() || has(vars_of(product.rows), stored_along()))
+      return std::nullopt;
     product.right_columns = product.columns;
     return product;
   }
@@ -150,7 +153,8 @@ std::optional<RowProgram> without_dilation(RowProgram program) {
           continue;
         Axis phase = make_axis("phase", jump / step);
         Axis coarse = make_axis(row.var->text, simplify(floor_div(row.extent, phase.extent)));
-        for (Expr* expr : exprs_of(program)) *expr = substitute(*expr, {{row.var, coarse.var * phase.extent + phase.var}});
+        for (Expr* expr : exprs_of(program))
+          *expr = substitute(*expr, {{row.var, coarse.var * phase.extent + phase.var}});
         row = coarse;
         program.rows.insert(program.rows.end() - 1, phase);
         simplify_exprs(program);
@@ -184,7 +188,8 @@ Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fe
 bool runs_along(const Expr& value, const Axes& axes) {
   Exprs loads = tensor_loads(value);
   auto has_stride = [&](int64_t stride) {
-    return std::ranges::count_if(loads, [&](const Expr& load) { return stride_along(load, axes.back().var) == stride; });
+    return std::ranges::count_if(loads,
+                                 [&](const Expr& load) { return stride_along(load, axes.back().var) == stride; });
   };
   return has_stride(1) > 0 && has_stride(1) + has_stride(0) == std::ssize(loads);
 }

@@ -65,7 +65,9 @@ Tiling choose_tiling(const Contraction& product, int vector_bytes) {
   choose_registers(product, vector_bytes, tiling);
   if (product.is_band) {
     // Loads are faster from whole vectors, and the last tile often has room for that.
-    auto tiles = [&](int64_t rows) { return divide_up(planned(count_points(product.columns)) + rows - 1, tiling.columns()); };
+    auto tiles = [&](int64_t rows) {
+      return divide_up(planned(count_points(product.columns)) + rows - 1, tiling.columns());
+    };
     bool aligns = tiling.lanes % tiling.rows == 0 && tiles(tiling.lanes) == tiles(tiling.rows);
     tiling.band_rows = aligns ? tiling.lanes : tiling.rows;
   }
@@ -116,7 +118,8 @@ class ProductWriter {
   Axes blocks() const {
     Axes blocks = product_.batch;
     blocks.push_back(make_axis("row_block", simplify(ceil_div(count_points(product_.rows), tiling_.block_rows))));
-    blocks.push_back(make_axis("column_block", simplify(ceil_div(count_points(product_.columns), tiling_.block_columns))));
+    blocks.push_back(
+        make_axis("column_block", simplify(ceil_div(count_points(product_.columns), tiling_.block_columns))));
     return blocks;
   }
 
@@ -189,22 +192,27 @@ class ProductWriter {
   // The columns of a tile that lie past the edge are computed too, and whatever was there before could be denormal.
   Body pack_right(const Span& depth) const {
     Span columns = columns_;
-    if (product_.is_band) columns = {product_.right_columns, rows_.begin + columns_.begin, rows_.count + columns_.count - 1};
+    if (product_.is_band)
+      columns = {product_.right_columns, rows_.begin + columns_.begin, rows_.count + columns_.count - 1};
     Body out;
     columns.count = named(out, "count", columns.count);
     append(out, pack(right_, right_pitch_, depth, columns, product_.right));
-    Expr used = tiles_across() * tiling_.columns() + (product_.is_band ? floor_div(rows_.count - 1, tiling_.band_rows) * tiling_.band_rows : 0);
-    out.emplace_back(If{columns.count < used, {loop("row", depth.count, [&](const Expr& row) {
-      return run_of(used - columns.count, std::min(tiling_.lanes, 4), [&](const Expr& i) {
-        return Body{Store{element(right_, row * right_pitch_ + columns.count + i), integer(right_->dtype, 0)}};
-      });
-    })}, {}});
+    Expr used = tiles_across() * tiling_.columns() +
+                (product_.is_band ? floor_div(rows_.count - 1, tiling_.band_rows) * tiling_.band_rows : 0);
+    out.emplace_back(If{columns.count < used,
+                        {loop(
+                            "row", depth.count,
+                            [&](const Expr& row) {
+                              return run_of(used - columns.count, std::min(tiling_.lanes, 4), [&](const Expr& i) {
+                                return Body{Store{element(right_, row * right_pitch_ + columns.count + i),
+                                                  integer(right_->dtype, 0)}};
+                              });
+                            })},
+                        {}});
     return out;
   }
 
-  Expr tiles_across() const {
-    return ceil_div(columns_.count + tiling_.band_rows - 1, tiling_.columns());
-  }
+  Expr tiles_across() const { return ceil_div(columns_.count + tiling_.band_rows - 1, tiling_.columns()); }
 
   // `left(i, k)` is the factor for row i of the strip, and `sums` is where that row's sums start.
   Body write_tile(const ValueAt& left, const Expr& right_column, const Expr& sums, const Expr& depth,
@@ -257,7 +265,8 @@ class ProductWriter {
       Body body = bind_point(product_.rows, rows_.begin + first_row + row);
       Expr offset = size_var("offset");
       Body epilogue = product_.epilogue;
-      substitute(epilogue, {{product_.sum, element(sums_, sums + row * (sums_pitch_ + (product_.is_band ? 1 : 0)) + offset)}});
+      substitute(epilogue,
+                 {{product_.sum, element(sums_, sums + row * (sums_pitch_ + (product_.is_band ? 1 : 0)) + offset)}});
       append(body, each_point(columns_, offset, std::move(epilogue)));
       return body;
     })};
@@ -302,7 +311,8 @@ class ProductWriter {
   Body write_strips(const Span& depth, const Expr& is_first, const Expr& is_last, bool keeps_sums) const {
     std::optional<Sweep> in_place = left_in_place();
     // Rows are turned in squares of eight.
-    int64_t group_rows = needs_turning(product_.left, product_.rows, product_.depth) ? std::lcm(tiling_.rows, 8) : tiling_.rows;
+    int64_t group_rows =
+        needs_turning(product_.left, product_.rows, product_.depth) ? std::lcm(tiling_.rows, 8) : tiling_.rows;
     // An odd number of cache lines, so that the rows fall in different sets.
     int64_t pitch = round_up(tiling_.block_depth, 32) + 16;
     return {loop("group", ceil_div(rows_.count, group_rows), [&](const Expr& group) {
@@ -331,7 +341,8 @@ class ProductWriter {
         append(body, prefetch_ahead(depth, first_row));
         body.emplace_back(loop("tile", tiles_across(), [&](const Expr& tile) {
           Expr column = tile * tiling_.columns();
-          return write_tile(left, column + (product_.is_band ? first_row - shift : 0), sums + column, depth.count, is_first);
+          return write_tile(left, column + (product_.is_band ? first_row - shift : 0), sums + column, depth.count,
+                            is_first);
         }));
         body.emplace_back(If{is_last, write_results(first_row, sums + shift), {}});
         return body;
@@ -345,15 +356,19 @@ class ProductWriter {
     Expr whole_depth = count_points(product_.depth);
     // With no depth at all, one empty block still writes the results.
     Expr blocks = named(out, "blocks", maximum(ceil_div(whole_depth, tiling_.block_depth), 1));
-    sums_pitch_ = round_up(columns_.count.as_int().value_or(tiling_.block_columns) + tiling_.band_rows - 1, tiling_.columns());
+    sums_pitch_ =
+        round_up(columns_.count.as_int().value_or(tiling_.block_columns) + tiling_.band_rows - 1, tiling_.columns());
     right_pitch_ = round_up(sums_pitch_ + (product_.is_band ? tiling_.block_rows : 0), 16);
     right_ = add_array(out, "right", product_.sum->dtype, tiling_.block_depth * right_pitch_);
-    sums_ = add_array(out, "sums", product_.sum->dtype, (blocks.is(1) ? tiling_.rows : tiling_.block_rows) * sums_pitch_);
+    sums_ =
+        add_array(out, "sums", product_.sum->dtype, (blocks.is(1) ? tiling_.rows : tiling_.block_rows) * sums_pitch_);
     out.emplace_back(loop("block", blocks, [&](const Expr& block) {
       Body body;
-      Span depth = whole_depth.is(Op::Const) ? span(body, product_.depth, block, tiling_.block_depth)
-                                             : Span{product_.depth, block * tiling_.block_depth,
-                                                    named(body, "count", minimum(tiling_.block_depth, whole_depth - block * tiling_.block_depth))};
+      Span depth =
+          whole_depth.is(Op::Const)
+              ? span(body, product_.depth, block, tiling_.block_depth)
+              : Span{product_.depth, block * tiling_.block_depth,
+                     named(body, "count", minimum(tiling_.block_depth, whole_depth - block * tiling_.block_depth))};
       append(body, pack_right(depth));
       append(body, write_strips(depth, eq(block, 0), eq(block + 1, blocks), !blocks.is(1)));
       return body;

@@ -112,7 +112,8 @@ Body fill_transposed(const Buffer& array, int64_t pitch, const Expr& rows, const
     }
     append(out, split_interior(std::move(loads)));
     transpose_square(vectors, out);
-    for (int i = 0; i < side; ++i) out.emplace_back(Store{element(array, (row + i) * pitch + column, side), vectors[i]});
+    for (int i = 0; i < side; ++i)
+      out.emplace_back(Store{element(array, (row + i) * pitch + column, side), vectors[i]});
     return out;
   };
   // Rows go innermost, so that each of a few streams is read in order.

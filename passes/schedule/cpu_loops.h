@@ -18,8 +18,8 @@ int lanes_for(const ir::Body& body, int vector_bytes, const ir::Expr& count);
 /// so running a point twice must be harmless.
 ir::Body run_of(const ir::Expr& count, int lanes, const BodyAt& body);
 
-/// The same, but its stores pass the cache by if they are aligned and `bytes_written`, by the whole kernel, is more than
-/// the cache would keep. The task must end with a Barrier.
+/// The same, but its stores pass the cache by if they are aligned and `bytes_written`, by the whole kernel, is more
+/// than the cache would keep. The task must end with a Barrier.
 ir::Body streamed_run_of(const ir::Expr& count, int lanes, const BodyAt& body, const ir::Expr& bytes_written,
                          const ir::Exprs& known);
 ir::Expr bytes_of_outputs(const ir::Node& node);

@@ -51,8 +51,9 @@ Offers cpu_transpose(const Problem& problem) {
     }
     out.emplace_back(loop("row", rows, [&](const Expr& row) {
       auto at = [&](const Expr& column) {
-        return instantiate(with_staged_loads(*found, [&](size_t i) { return element(staged[i], row * pitch + column); }),
-                           point(row, column), {});
+        return instantiate(
+            with_staged_loads(*found, [&](size_t i) { return element(staged[i], row * pitch + column); }),
+            point(row, column), {});
       };
       return streamed_run_of(columns, lanes_for(found->sweep.body, problem.vector_bytes, width), at,
                              bytes_of_outputs(problem.node), problem.known);

@@ -67,8 +67,8 @@ Tiling band_tiling(const Contraction& product) {
 
 // From the most efficient to the one that makes the most blocks. Wide types get half of each.
 std::vector<Tiling> product_tilings(const Contraction& product) {
-  std::vector<Tiling> tilings = {{128, 128, 16, 8, 8, 1},   {64, 128, 16, 8, 4, 1.13}, {128, 64, 16, 8, 4, 1.2},
-                                 {64, 64, 16, 8, 4, 1.24},  {128, 32, 16, 4, 4, 1.45}, {32, 128, 16, 4, 4, 1.45},
+  std::vector<Tiling> tilings = {{128, 128, 16, 8, 8, 1},  {64, 128, 16, 8, 4, 1.13}, {128, 64, 16, 8, 4, 1.2},
+                                 {64, 64, 16, 8, 4, 1.24}, {128, 32, 16, 4, 4, 1.45}, {32, 128, 16, 4, 4, 1.45},
                                  {128, 16, 32, 4, 4, 1.8}, {32, 32, 32, 4, 4, 1.7}};
   if (bytes_of(product.sum->dtype) < 8) return tilings;
   return {{64, 64, 16, 4, 4}, {32, 32, 16, 2, 2, 2}};
@@ -87,7 +87,8 @@ double predict(const Contraction& product, const Tiling& tiling, int64_t chunks 
   // A second launch takes about two microseconds, and moves the partial sums.
   constexpr double kLaunch = 3.5e5;
   double combining = chunks > 1 ? kLaunch + 0.2 * static_cast<double>(blocks * tiling.rows * tiling.columns) : 0;
-  return static_cast<double>(blocks_each * tiling.rows * tiling.columns * (depth + 2 * tiling.depth)) * slowdown + combining;
+  return static_cast<double>(blocks_each * tiling.rows * tiling.columns * (depth + 2 * tiling.depth)) * slowdown +
+         combining;
 }
 
 // One factor's slice: `length` rows or columns by the depth. Shared memory holds it with the depth outermost.
@@ -147,8 +148,9 @@ class ProductWriter {
     first_row_ = blocks[blocks.size() - 2].var * tiling_.rows;
     first_column_ = blocks.back().var * tiling_.columns;
     Slice left = slice(product_.left, product_.rows, first_row_, tiling_.rows, 0, wide, out);
-    Slice right = slice(product_.right, product_.right_columns, first_column_ + (product_.is_band ? first_row_ : 0),
-                        tiling_.columns + (product_.is_band ? tiling_.rows : 0), 2 * tiling_.depth * left.pitch, wide, out);
+    Slice right =
+        slice(product_.right, product_.right_columns, first_column_ + (product_.is_band ? first_row_ : 0),
+              tiling_.columns + (product_.is_band ? tiling_.rows : 0), 2 * tiling_.depth * left.pitch, wide, out);
     if (!memory_) {
       int64_t size = right.offset + 2 * tiling_.depth * right.pitch;
       memory_ = add_array(shared, "slices", product_.sum->dtype,
@@ -174,7 +176,8 @@ class ProductWriter {
     Sweep sweep{axes, {Evaluate{value}}};
     if (axes.size() > 1) merge_axes(sweep);
     const Expr& merged = sweep.body[0].as<Evaluate>()->value;
-    if (!runs_along(merged, sweep.axes) || (sweep.axes.size() > 1 && !is_multiple(sweep.axes.back().extent, lanes_).is(1)))
+    if (!runs_along(merged, sweep.axes) ||
+        (sweep.axes.size() > 1 && !is_multiple(sweep.axes.back().extent, lanes_).is(1)))
       return false;
     return std::ranges::none_of(tensor_loads(merged), [&](const Expr& load) {
       const Expr& var = sweep.axes.back().var;
@@ -280,7 +283,8 @@ class ProductWriter {
         }));
         return values;
       };
-      Buffer lefts = read(left, tiling_.thread_rows, [&](const Expr& vector, const Expr& lane) { return row_of(vector, lane); });
+      Buffer lefts =
+          read(left, tiling_.thread_rows, [&](const Expr& vector, const Expr& lane) { return row_of(vector, lane); });
       Buffer rights = read(right, tiling_.thread_columns, [&](const Expr& vector, const Expr& lane) {
         return column_of(vector, lane) + (product_.is_band ? row_of(0, 0) : 0);
       });
@@ -356,17 +360,20 @@ Step write_kernel(const Contraction& product, const Tiling& tiling, const RowPro
   auto write = [&](const Expr& block, const Expr& thread, bool wide, Body& shared) {
     return writer.run(block, thread, wide, shared);
   };
-  return gpu_kernel(count_points(blocks_of(product, tiling)), tiling.threads(), boolean(true), write, problem.known, cost);
+  return gpu_kernel(count_points(blocks_of(product, tiling)), tiling.threads(), boolean(true), write, problem.known,
+                    cost);
 }
 
 Schedule write_schedule(const Contraction& product, const Tiling& tiling, int64_t chunks, const Problem& problem) {
-  Schedule schedule{str("{} in {}x{} shared tiles", product.is_band ? "a band" : "a product", tiling.rows, tiling.columns)};
+  Schedule schedule{
+      str("{} in {}x{} shared tiles", product.is_band ? "a band" : "a product", tiling.rows, tiling.columns)};
   if (chunks > 1) {
     int64_t length = round_up(divide_up(planned(count_points(product.depth)), chunks), tiling.depth);
     SplitPass split = split_rows(*problem.rows, length, true, schedule.workspace)[0];
     if (std::optional<Contraction> partial = contraction_of(split.chunks)) {
       schedule.rule += ", in chunks of its depth";
-      schedule.steps = {write_kernel(*partial, tiling, split.chunks, problem), gpu_totals(*split.totals, tiling.rows * planned(count_points(product.columns)), problem)};
+      schedule.steps = {write_kernel(*partial, tiling, split.chunks, problem),
+                        gpu_totals(*split.totals, tiling.rows * planned(count_points(product.columns)), problem)};
       return schedule;
     }
     schedule.workspace.clear();
@@ -386,8 +393,10 @@ Offer offer_few_rows(const Contraction& product, const Problem& problem) {
   Tiling tiling{height, (is_even ? 1 : 2) * kWarp * lanes, 4 * lanes, is_even ? lanes : height, lanes};
   int64_t depth = planned(count_points(product.depth));
   std::optional<int64_t> blocks = count_points(blocks_of(product, tiling)).as_int();
-  int64_t chunks = std::min(depth / kShortestChunk, divide_up(4 * kMultiprocessors, std::max<int64_t>(blocks.value_or(1), 1)));
-  return {is_worth_tiling(product, kTooFewRows + 1, kFewestColumns) & (rows <= kFewRows), write_schedule(product, tiling, chunks, problem)};
+  int64_t chunks =
+      std::min(depth / kShortestChunk, divide_up(4 * kMultiprocessors, std::max<int64_t>(blocks.value_or(1), 1)));
+  return {is_worth_tiling(product, kTooFewRows + 1, kFewestColumns) & (rows <= kFewRows),
+          write_schedule(product, tiling, chunks, problem)};
 }
 
 Offers offer_many_rows(const Contraction& product, const Problem& problem) {

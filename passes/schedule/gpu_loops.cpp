@@ -29,7 +29,8 @@ Expr without_branch(const Expr& node) {
   auto can_run_anyway = [](const Expr& arm) { return !arm->checks && !may_divide_by_zero(arm); };
   if (!node.is(Op::IfThenElse) || !can_run_anyway(node[1]) || !can_run_anyway(node[2])) return node;
   Expr other = node[2].is(Op::Broadcast) ? node[2][0] : node[2];
-  bool loads_or_zero = node[1].is(Op::Load) && node[1]->buffer->scope != Scope::Local && other == integer(other->dtype, 0);
+  bool loads_or_zero =
+      node[1].is(Op::Load) && node[1]->buffer->scope != Scope::Local && other == integer(other->dtype, 0);
   if (loads_or_zero) return masked(node[1], node[0]);
   return select(node[0], masked(node[1], node[0]), masked(node[2], ~node[0]));
 }

@@ -12,7 +12,8 @@ constexpr int kWideBytes = 16;
 constexpr int64_t kMultiprocessors = 132;
 
 /// Writes the statements of a thread, adding the block's shared arrays to `shared`.
-using ThreadWriter = std::function<ir::Body(const ir::Expr& block, const ir::Expr& thread, bool wide, ir::Body& shared)>;
+using ThreadWriter =
+    std::function<ir::Body(const ir::Expr& block, const ir::Expr& thread, bool wide, ir::Body& shared)>;
 
 /// A kernel in two versions. In the wide one, Vector loops access tensors 16 bytes at a time. It runs if `may_be_wide`
 /// holds and sizes and addresses are aligned for that. Both access shared arrays so.

@@ -51,7 +51,9 @@ Offers gpu_transpose(const Problem& problem) {
     auto each_point = [&](bool reading, const Writer& body) {
       int64_t run = reading ? height : width;
       int lanes = wide && bytes <= 4 && width * height >= 4 * threads && run >= 4 &&
-                          !is_multiple((reading ? down : across).extent, 4).is(0) ? 4 : 1;
+                          !is_multiple((reading ? down : across).extent, 4).is(0)
+                      ? 4
+                      : 1;
       return unrolled("turn", divide_up(width * height, threads * lanes), [&](const Expr& turn) {
         return Body{in_lanes(lanes, [&](const Expr& lane) {
           Expr position = turn * threads + thread;
@@ -69,23 +71,27 @@ Offers gpu_transpose(const Problem& problem) {
     for (size_t i = 0; i < staged.size(); ++i) {
       // All the loads are in flight before the first is stored.
       Buffer fetched = add_array(out, "fetched", staged[i]->dtype, divide_up(width * height, threads));
-      out.emplace_back(each_point(true, [&](const ExprMap<Expr>& point, const Expr&, const Expr& slot, const Expr& exists) {
-        Expr value = if_then_else(exists, substitute(found->turned[i], point), integer(fetched->dtype, 0));
-        return Body{Store{element(fetched, slot), value}};
-      }));
-      out.emplace_back(each_point(true, [&](const ExprMap<Expr>&, const Expr& place, const Expr& slot, const Expr& exists) {
-        return Body{If{exists, {Store{element(staged[i], place), element(fetched, slot)}}, {}}};
-      }));
+      out.emplace_back(
+          each_point(true, [&](const ExprMap<Expr>& point, const Expr&, const Expr& slot, const Expr& exists) {
+            Expr value = if_then_else(exists, substitute(found->turned[i], point), integer(fetched->dtype, 0));
+            return Body{Store{element(fetched, slot), value}};
+          }));
+      out.emplace_back(
+          each_point(true, [&](const ExprMap<Expr>&, const Expr& place, const Expr& slot, const Expr& exists) {
+            return Body{If{exists, {Store{element(staged[i], place), element(fetched, slot)}}, {}}};
+          }));
     }
     out.emplace_back(Barrier{});
-    out.emplace_back(each_point(false, [&](const ExprMap<Expr>& point, const Expr& place, const Expr&, const Expr& exists) {
-      Body body = with_staged_loads(*found, [&](size_t i) { return element(staged[i], place); });
-      return Body{If{exists, instantiate(std::move(body), point, {}), {}}};
-    }));
+    out.emplace_back(
+        each_point(false, [&](const ExprMap<Expr>& point, const Expr& place, const Expr&, const Expr& exists) {
+          Body body = with_staged_loads(*found, [&](size_t i) { return element(staged[i], place); });
+          return Body{If{exists, instantiate(std::move(body), point, {}), {}}};
+        }));
     return out;
   };
   Cost cost = cost_of({found->sweep}, problem.known);
-  return {{suits, {"turned tiles", {gpu_kernel(count_points(tiles), threads, boolean(true), write, problem.known, cost)}}}};
+  return {
+      {suits, {"turned tiles", {gpu_kernel(count_points(tiles), threads, boolean(true), write, problem.known, cost)}}}};
 }
 
 }  // namespace weft::passes

@@ -188,7 +188,8 @@ std::vector<int64_t> choose_tile(const RowProgram& program, int64_t most_totals,
       pass.folds[0].term->size > kLargestTerm)
     return none;
   auto widest = [&](size_t axis) {
-    bool shares = std::ranges::any_of(streams, [&](const Stream& s) { return !uses(s.access, program.rows[axis].var); });
+    bool shares =
+        std::ranges::any_of(streams, [&](const Stream& s) { return !uses(s.access, program.rows[axis].var); });
     if (!shares || (across && axis + 1 == none.size())) return int64_t{1};
     return std::clamp<int64_t>(program.rows[axis].extent.as_int().value_or(kSymbolicSide), 1, most_totals);
   };
@@ -226,7 +227,8 @@ RowProgram tiled(const RowProgram& program, const std::vector<int64_t>& tile, bo
       if (tile[axis] == 1) continue;
       const Axis& tiles = result.rows[axis];
       bool is_apart = spread && simplify(floor_mod(program.rows[axis].extent, tile[axis])).is(0);
-      Expr index = is_apart ? tiles.var + tiles.extent * (rest % tile[axis]) : tiles.var * tile[axis] + rest % tile[axis];
+      Expr index =
+          is_apart ? tiles.var + tiles.extent * (rest % tile[axis]) : tiles.var * tile[axis] + rest % tile[axis];
       rest /= tile[axis];
       // Past the end, a member repeats the last one, in the same thread.
       point[program.rows[axis].var] = minimum(index, program.rows[axis].extent - 1);
@@ -237,7 +239,8 @@ RowProgram tiled(const RowProgram& program, const std::vector<int64_t>& tile, bo
       const RowPass& pass = program.passes[i];
       append(result.passes[i].at_points, instantiate(pass.at_points, point, cells));
       for (Fold fold : pass.folds) {
-        for (Expr* expr : {&fold.total, &fold.initial, &fold.term}) *expr = replace_buffers(substitute(*expr, point), cells);
+        for (Expr* expr : {&fold.total, &fold.initial, &fold.term})
+          *expr = replace_buffers(substitute(*expr, point), cells);
         result.passes[i].folds.push_back(fold);
       }
       append(result.passes[i].at_end, instantiate(pass.at_end, point, cells));

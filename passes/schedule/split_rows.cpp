@@ -12,8 +12,8 @@ using namespace ir;
 
 namespace {
 
-// A sum of `exp(x - peak)` or of `(x - centre)^2`, after a pass that finds the peak or the sum of the same x. A chunk can
-// take it about its own peak or mean, and have it corrected later, which saves a trip through memory.
+// A sum of `exp(x - peak)` or of `(x - centre)^2`, after a pass that finds the peak or the sum of the same x. A chunk
+// can take it about its own peak or mean, and have it corrected later, which saves a trip through memory.
 struct ShiftedSum {
   bool is_exponential = false;
   Expr shift;

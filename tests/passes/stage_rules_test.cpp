@@ -22,7 +22,9 @@ struct Example {
   double rtol = 0;
 };
 
-void PrintTo(const Example& example, std::ostream* out) { *out << example.name; }  // NOLINT(readability-identifier-naming)
+void PrintTo(const Example& example, std::ostream* out) {
+  *out << example.name;
+}  // NOLINT(readability-identifier-naming)
 
 // A module around one kernel. A tensor is "name dtype extent...", and the last is the result. Letters are sizes.
 std::string kernel(const std::vector<Strings>& tensors, const std::string& loops) {
@@ -48,9 +50,10 @@ std::string kernel(const std::vector<Strings>& tensors, const std::string& loops
     parameters.push_back(str("{}: R.Tensor(({},), '{}')", tensor[0], join(quoted), tensor[1]));
     arguments.push_back(tensor[0]);
   }
-  return str("@I.ir_module\nclass Module:\n    @T.prim_func(private=True)\n    def kernel({0}):\n{1}{2}{3}\n"
-             "    @R.function\n    def main({4}):\n{1}        return R.call_tir(Module.kernel, ({5},), out_sinfo={6})\n",
-             join(handles), declarations, matches, loops, join(parameters), join(arguments), result);
+  return str(
+      "@I.ir_module\nclass Module:\n    @T.prim_func(private=True)\n    def kernel({0}):\n{1}{2}{3}\n"
+      "    @R.function\n    def main({4}):\n{1}        return R.call_tir(Module.kernel, ({5},), out_sinfo={6})\n",
+      join(handles), declarations, matches, loops, join(parameters), join(arguments), result);
 }
 
 std::string of_matrix(const Strings& results, const std::string& dtype = "float32") {
@@ -84,7 +87,8 @@ std::vector<Example> reductions() {
   std::vector<Sizes> long_columns = matrices({{9001, 64}, {600, 4203}, {70001, 2}});
   return {
       {"RowSums", of_matrix({"R.sum(x * x, axis=1) * R.const(2, 'float32')"}), kAlong, rows, long_rows},
-      {"RowExtremes", of_matrix({"R.max(x, axis=1)", "R.min(x, axis=1)"}, "int8"), kAlong, matrices({{5, 132}, {3, 9}})},
+      {"RowExtremes", of_matrix({"R.max(x, axis=1)", "R.min(x, axis=1)"}, "int8"), kAlong,
+       matrices({{5, 132}, {3, 9}})},
       {"PositionsOfPeaks", of_matrix({"R.argmax(x, axis=1)"}), kAlong, matrices({{5, 132}}), matrices({{1, 140003}})},
       {"FullSum", of_matrix({"R.sum(x)"}, "float64"), kAlong, matrices({{5, 132}, {3, 7001}}), long_rows},
       {"ColumnSums", of_matrix({"R.sum(x, axis=0) + g"}), kAcross, columns, long_columns},
@@ -105,7 +109,9 @@ std::vector<Example> reductions() {
        kernel({{"q", "float32", "2", "m", "k"}, {"v", "float32", "m", "k"}, {"out", "float32", "2", "m", "5"}}, R"(
         for t, y, n, c in T.grid(2, m, 5, k):
             out[t, y, n] += q[t, y, c] * T.if_then_else(4 <= y + n * 2 and y + n * 2 < m + 4, v[y + n * 2 - 4, c], T.float32(0)))"),
-       kAlong, {{{"m", 13}, {"k", 72}}, {{"m", 3}, {"k", 5}}}, {{{"m", 100}, {"k", 1100}}}},
+       kAlong,
+       {{{"m", 13}, {"k", 72}}, {{"m", 3}, {"k", 5}}},
+       {{{"m", 100}, {"k", 1100}}}},
   };
 }
 
@@ -123,10 +129,14 @@ std::vector<Example> products() {
        kProduct, sizes, large},
       {"BatchOfHalves", of_factors("(2, 'm', 'k')", "(2, 'k', 'n')", "R.matmul(a, b)", "float16"), kProduct,
        matrices({{20, 24, 16}})},
-      {"Doubles", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)", "float64"), kProduct, matrices({{19, 22, 18}})},
+      {"Doubles", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)", "float64"), kProduct,
+       matrices({{19, 22, 18}})},
       {"Bytes", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b, out_dtype='int32')", "int8"), kProduct,
        matrices({{19, 24, 20}})},
-      {"FewRows", of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)"), {kAcross[0], kProduct[1]}, matrices({{5, 72, 70}, {10, 9, 33}, {3, 40, 300}, {6, 16, 130}}),
+      {"FewRows",
+       of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)"),
+       {kAcross[0], kProduct[1]},
+       matrices({{5, 72, 70}, {10, 9, 33}, {3, 40, 300}, {6, 16, 130}}),
        matrices({{10, 200, 1100}})},
       {"Convolution",
        of_factors("(2, 3, 'm', 'n')", "(18, 3, 3, 3)", "R.nn.conv2d(a, b, padding=[1, 1], strides=[2, 1])"), kProduct,
@@ -136,14 +146,20 @@ std::vector<Example> products() {
                   "R.nn.conv2d(a, b, padding=[1, 1], data_layout='NHWC', kernel_layout='HWIO')"),
        kProduct, matrices({{5, 6}})},
       {"Band",
-       window("float16", "out[n, s, w] += a[n, s, h] * T.if_then_else(4 <= s + w and s + w < m + 4, b[n, h, s + w - 4], "
-                         "T.float16(0))"),
-       kBand, windows, {{{"m", 301}, {"k", 72}}}},
+       window("float16",
+              "out[n, s, w] += a[n, s, h] * T.if_then_else(4 <= s + w and s + w < m + 4, b[n, h, s + w - 4], "
+              "T.float16(0))"),
+       kBand,
+       windows,
+       {{{"m", 301}, {"k", 72}}}},
       {"DilatedBand",
-       window("float32", "out[n, s, w] += a[n, s, h] * T.if_then_else(s + w * 3 < m, b[n, h, s + w * 3], T.float32(0))"),
-       kBand, {{{"m", 69}, {"k", 8}}, {{"m", 70}, {"k", 8}}}},
+       window("float32",
+              "out[n, s, w] += a[n, s, h] * T.if_then_else(s + w * 3 < m, b[n, h, s + w * 3], T.float32(0))"),
+       kBand,
+       {{{"m", 69}, {"k", 8}}, {{"m", 70}, {"k", 8}}}},
       {"BandUnderIf",
-       window("float32", "if w - 3 <= s and s - w + 3 < m:\n                out[n, s, w] += b[n, h, s - w + 3] * a[n, s, h]"),
+       window("float32",
+              "if w - 3 <= s and s - w + 3 < m:\n                out[n, s, w] += b[n, h, s - w + 3] * a[n, s, h]"),
        kBand, windows},
   };
 }
@@ -191,7 +207,8 @@ Strings expect_right(const Example& example, Compiled& compiled, const std::vect
   for (const ProfileRow& row : vm.profile([&] { results = vm.function()(inputs); })) {
     if (!row.rule.empty()) rules.push_back(row.rule);
   }
-  for (size_t i = 0; i < results.size(); ++i) EXPECT_TRUE(agrees(results[i], expected[i], {example.rtol, example.rtol / 100}));
+  for (size_t i = 0; i < results.size(); ++i)
+    EXPECT_TRUE(agrees(results[i], expected[i], {example.rtol, example.rtol / 100}));
   return rules;
 }
 

@@ -10,7 +10,8 @@ constexpr int64_t kMostPoints = 150000;
 
 class FoldWriter {
  public:
-  explicit FoldWriter(uint64_t seed) : random_(seed), dtype_(random_.word("float32 float32 float32 float16 int32 float64 int8")) {}
+  explicit FoldWriter(uint64_t seed)
+      : random_(seed), dtype_(random_.word("float32 float32 float32 float16 int32 float64 int8")) {}
 
   RandomProgram run() {
     bool is_product = !random_.one_in(3);
@@ -25,8 +26,8 @@ class FoldWriter {
     }
     std::string kernel;
     std::string result = is_product ? write_product(declarations, kernel) : write_rows();
-    program_.script = str("@I.ir_module\nclass Module:\n{}    @R.function\n    def main({}):\n{}        return {}\n", kernel,
-                          join(parameters_), declarations, result);
+    program_.script = str("@I.ir_module\nclass Module:\n{}    @R.function\n    def main({}):\n{}        return {}\n",
+                          kernel, join(parameters_), declarations, result);
     program_.exact = {true};
     return std::move(program_);
   }
@@ -41,7 +42,8 @@ class FoldWriter {
 
   void add_loop() {
     auto any_size = [&] {
-      int64_t size = random_.pick<int64_t>({1, 2, 3, 4, 7, 8, 12, 13, 16, 18, 24, 32, 33, 40, 64, 70, 132, 260, 1030, 40000});
+      int64_t size =
+          random_.pick<int64_t>({1, 2, 3, 4, 7, 8, 12, 13, 16, 18, 24, 32, 33, 40, 64, 70, 132, 260, 1030, 40000});
       return size * points_ <= kMostPoints ? size : random_.between(1, std::min<int64_t>(kMostPoints / points_, 40));
     };
     bool symbolic = random_.one_in(4);
@@ -53,7 +55,12 @@ class FoldWriter {
   }
 
   static std::string shape_of(const Loops& loops, bool quoted = false) {
-    return str("({})", join_each(loops, [&](const Loop* loop) { return (quoted && loop->extent[0] == 'n' ? quote(loop->extent) : loop->extent) + ","; }, " "));
+    return str("({})", join_each(
+                           loops,
+                           [&](const Loop* loop) {
+                             return (quoted && loop->extent[0] == 'n' ? quote(loop->extent) : loop->extent) + ",";
+                           },
+                           " "));
   }
 
   void add_parameter(const std::string& name, const Loops& loops) {
@@ -93,7 +100,9 @@ class FoldWriter {
     for (const Loop* loop : loops) indices.push_back(loop->var);
     if (sliding != nullptr && !loops.empty()) {
       size_t axis = random_.below(loops.size());
-      indices[axis] += str(" {} {} - {}", random_.word("+ + + -"), sliding->var + random_.pick<std::string>({"", "", "", " * 2"}), random_.pick<int>({0, 1, 4}));
+      indices[axis] +=
+          str(" {} {} - {}", random_.word("+ + + -"), sliding->var + random_.pick<std::string>({"", "", "", " * 2"}),
+              random_.pick<int>({0, 1, 4}));
       guard = str("0 <= {0} and {0} < {1}", indices[axis], loops[axis]->extent);
     }
     return str("T.Cast('{}', {}[{}])", wide_type(), name, indices.empty() ? "()" : join(indices));
@@ -120,18 +129,22 @@ class FoldWriter {
     std::string target = str("c[{}]", join_each(axes[2], [](const Loop* loop) { return loop->var; }));
     std::string statement = str("{} += {} * {}", target, left, right);
     if (!guard.empty()) {
-      statement = random_.one_in(3) ? str("if {}:\n                {}", guard, statement)
-                                    : str("{} += T.if_then_else({}, {}, T.{}(0)) * {}", target, guard, right, wide_type(), left);
+      statement = random_.one_in(3)
+                      ? str("if {}:\n                {}", guard, statement)
+                      : str("{} += T.if_then_else({}, {}, T.{}(0)) * {}", target, guard, right, wide_type(), left);
     }
     std::string matches;
     for (size_t i = 0; i < axes.size(); ++i)
-      matches += str("        {0} = T.match_buffer({0}_, {1}, '{2}')\n", "abc"[i], shape_of(axes[i]), i < 2 ? dtype_ : wide_type());
+      matches += str("        {0} = T.match_buffer({0}_, {1}, '{2}')\n", "abc"[i], shape_of(axes[i]),
+                     i < 2 ? dtype_ : wide_type());
     std::vector<Loop> nest = random_.shuffled(loops_);
-    kernel = str("    @T.prim_func(private=True)\n    def kernel(a_: T.handle, b_: T.handle, c_: T.handle):\n{}{}"
-                 "        for {} in T.grid({}):\n            {}\n",
-                 declarations, matches, join_each(nest, [](const Loop& loop) { return loop.var; }),
-                 join_each(nest, [](const Loop& loop) { return loop.extent; }), statement);
-    std::string call = str("R.call_tir(Module.kernel, (a, b), out_sinfo=R.Tensor({}, '{}'))", shape_of(axes[2]), wide_type());
+    kernel =
+        str("    @T.prim_func(private=True)\n    def kernel(a_: T.handle, b_: T.handle, c_: T.handle):\n{}{}"
+            "        for {} in T.grid({}):\n            {}\n",
+            declarations, matches, join_each(nest, [](const Loop& loop) { return loop.var; }),
+            join_each(nest, [](const Loop& loop) { return loop.extent; }), statement);
+    std::string call =
+        str("R.call_tir(Module.kernel, (a, b), out_sinfo=R.Tensor({}, '{}'))", shape_of(axes[2]), wide_type());
     return random_.one_in(2) ? call : str("R.astype(R.nn.relu({}), 'float64')", call);
   }
 

@@ -108,7 +108,7 @@ class CrashReport {
 void for_each_program(uint64_t chunk, const std::function<void(uint64_t, const RandomProgram&)>& check) {
   for (uint64_t seed : seeds_of(chunk)) {
     RandomProgram random = seed % kSeedsPerNest == 0   ? random_nest(seed)
-                           : seed % kSeedsPerFold == 1 || getenv("FOLDS") ? random_fold(seed)
+                           : seed % kSeedsPerFold == 1 ? random_fold(seed)
                                                        : random_program(seed);
     CrashReport report(str("seed {}: crashed\n{}", seed, random.script));
     try {
