@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "ir/print_loops.h"
 #include "ir/simplify.h"
 
 namespace weft::tvmscript {
@@ -13,7 +14,6 @@ using namespace ir;
 namespace {
 
 constexpr int kDeepestNesting = 600;
-constexpr int64_t kLongestSequence = 1 << 20;
 
 Value parse_number(std::string text) {
   std::erase(text, '_');
@@ -164,6 +164,10 @@ Arguments Evaluator::arguments_of(const Syntax& call) {
 std::string Evaluator::builtin_called(const Syntax& syntax) {
   std::string name = syntax.kind == Syntax::Call ? dotted_name(syntax.parts[0]) : "";
   if (name.empty() || find_local(name.substr(0, name.find('.'))) != nullptr) return "";
+  // The host code may choose one, as in `loop = T.vectorized if wide else T.serial`.
+  std::optional<Value> chosen =
+      context_.script.constants.contains(name) ? Evaluator::host_constant(name) : std::nullopt;
+  if (chosen && chosen->as<Builtin>()) return chosen->as<Builtin>()->name;
   return is_python_function(name) ? name : context_.script.resolve(name);
 }
 
@@ -269,27 +273,65 @@ Value Evaluator::evaluate_comprehension(const Syntax& syntax) {
   return result;
 }
 
+Value Evaluator::evaluate_call(const Syntax& syntax) {
+  const Syntax& function = syntax.parts[0];
+  std::string builtin = builtin_called(syntax);
+  if (builtin == "T.Let") return evaluate_let(syntax);
+  prepare_call(builtin, syntax);
+  if (function.kind != Syntax::Attribute || !builtin.empty()) {
+    Value callee = evaluate(function);
+    return call(callee, arguments_of(syntax));
+  }
+  // A method is a builtin named for its attribute, with the object as its first argument.
+  Value object = evaluate(function.parts[0]);
+  Arguments arguments = arguments_of(syntax);
+  if (object.as<ThisModule>() || object.as<Builtin>())
+    return call(attribute(object, function.text), std::move(arguments));
+  arguments.positional.insert(arguments.positional.begin(), object);
+  return call(Builtin{"." + function.text}, std::move(arguments));
+}
+
+// `T.Let(body, where={name: value})`. The value is substituted, since the whole may stand under a condition.
+Value Evaluator::evaluate_let(const Syntax& call) {
+  const Syntax& last = call.parts.back();
+  const Syntax& where = last.kind == Syntax::Keyword ? last.parts[0] : last;
+  if (call.parts.size() != 3 || where.kind != Syntax::Dict || where.parts.size() != 2 ||
+      where.parts[0].kind != Syntax::Name)
+    fail("expected T.Let(expression, where={{name: value}})");
+  Value value = evaluate(where.parts[1]);
+  Nested scope(*this);
+  scope_->names[where.parts[0].text] = value.is_number() ? to_scalar(value) : value;
+  return evaluate(call.parts[1]);
+}
+
+Value Evaluator::evaluate_format(const Syntax& syntax) {
+  std::string text;
+  for (const Syntax& part : syntax.parts) text += *evaluate(part).as<std::string>();
+  for (std::string_view rest = syntax.text; !rest.empty();) {
+    size_t end = rest.find('}');
+    if (rest[0] != '{' || rest.starts_with("{{") || end == std::string::npos) {
+      text += rest[0];
+      rest.remove_prefix(rest.starts_with("{{") || rest.starts_with("}}") ? 2 : 1);
+      continue;
+    }
+    Value field = evaluate(parse_expression(rest.substr(1, end - 1), syntax.location));
+    text += field.as<std::string>() ? *field.as<std::string>()
+            : field.as<Expr>()      ? size_text(*field.as<Expr>())
+                                    : describe(field);
+    rest.remove_prefix(end + 1);
+  }
+  return text;
+}
+
 Value Evaluator::evaluate_unlocated(const Syntax& syntax) {
   switch (syntax.kind) {
     case Syntax::Absent: return {};
     case Syntax::Name: return look_up(syntax);
     case Syntax::Number: return parse_number(syntax.text);
     case Syntax::String: return syntax.text;
+    case Syntax::Format: return evaluate_format(syntax);
     case Syntax::Attribute: return attribute(evaluate(syntax.parts[0]), syntax.text);
-    case Syntax::Call: {
-      const Syntax& function = syntax.parts[0];
-      if (function.kind == Syntax::Attribute && builtin_called(syntax).empty()) {
-        // A method is a builtin named for its attribute, with the object as its first argument.
-        Value object = evaluate(function.parts[0]);
-        Arguments arguments = arguments_of(syntax);
-        if (object.as<ThisModule>() || object.as<Builtin>())
-          return call(attribute(object, function.text), std::move(arguments));
-        arguments.positional.insert(arguments.positional.begin(), object);
-        return call(Builtin{"." + function.text}, std::move(arguments));
-      }
-      Value callee = evaluate(function);
-      return call(callee, arguments_of(syntax));
-    }
+    case Syntax::Call: return evaluate_call(syntax);
     case Syntax::Subscript: {
       Value object = evaluate(syntax.parts[0]);
       Value index = evaluate(syntax.parts[1]);
@@ -322,9 +364,19 @@ Value Evaluator::evaluate(const Syntax& syntax) {
 
 void Evaluator::bind(const std::string& name, const Value& value) {
   const auto* size = value.as<UnnamedSize>();
-  if (size != nullptr && !is_integer(size->dtype))
-    fail("a symbolic size must be an integer, found {}", dtype_name(size->dtype));
-  scope_->names[name] = size != nullptr ? cast(size->dtype, size_named(name)) : value;
+  // One that is not an integer is declared ahead of the T.Let that gives it a value.
+  scope_->names[name] = size == nullptr           ? value
+                        : is_integer(size->dtype) ? cast(size->dtype, size_named(name))
+                                                  : data_var(name, size->dtype);
+}
+
+void Evaluator::declare_later_sizes(const Statement& definition) {
+  for (const Statement& parameter : definition.parameters) {
+    std::string type = context_.script.resolve(dotted_name(parameter.annotation));
+    const std::string& name = parameter.target.text;
+    if ((type == "T.int32" || type == "T.int64") && !context_.script.constants.contains(name))
+      scope_->names[name] = UnnamedSize{*parse_dtype(type.substr(2))};
+  }
 }
 
 void Evaluator::assign(const Syntax& target, const Value& value) {

@@ -57,6 +57,8 @@ class Evaluator {
   };
 
   virtual Value call_builtin(const Arguments& call);
+  /// Sees each call before its arguments are evaluated.
+  virtual void prepare_call(const std::string& /*builtin*/, const Syntax& /*call*/) {}
   /// Calls a function that was defined with `def`.
   virtual Value call_function(const Closure& function, const Arguments& call);
   /// Calls what is neither a builtin nor a function of the script.
@@ -80,6 +82,8 @@ class Evaluator {
   void bind_parameters(const Statement& definition, const Arguments& call);
   Value* find_local(const std::string& name) const { return scope_->find(name); }
 
+  /// Lets a shape name an integer parameter that comes after it.
+  void declare_later_sizes(const Statement& definition);
   /// The function's symbolic size of that name, made on first use.
   ir::Expr size_named(const std::string& name);
   /// An extent: an integer expression, or one in quotes, where unknown names are symbolic sizes.
@@ -95,6 +99,9 @@ class Evaluator {
   Value evaluate_unlocated(const Syntax& syntax);
   Value look_up(const Syntax& name);
   std::vector<Value> items_of(std::span<const Syntax> parts);
+  Value evaluate_call(const Syntax& syntax);
+  Value evaluate_let(const Syntax& call);
+  Value evaluate_format(const Syntax& syntax);
   Value evaluate_logic(const Syntax& syntax);
   Value evaluate_comprehension(const Syntax& syntax);
 

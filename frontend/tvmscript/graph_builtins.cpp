@@ -22,6 +22,22 @@ const std::map<std::string, std::string> kBinaryOperators = {
     {"<<", "left_shift"},   {">>", "right_shift"}, {"and", "logical_and"},  {"or", "logical_or"},
     {"@", "matmul"}};
 
+// The functions of TVM's operator library that an operator matches, argument for argument.
+std::optional<std::string> operator_for_topi(const std::string& name) {
+  static const std::vector<std::string> kSame = split(
+      "abs add bitwise_and bitwise_not bitwise_or bitwise_xor broadcast_to ceil clip cos cosh divide equal erf exp "
+      "expand_dims flip floor floor_divide floor_mod greater greater_equal left_shift less less_equal log logical_and "
+      "logical_not logical_or matmul max maximum min minimum mod multiply negative nn.conv2d nn.log_softmax nn.relu "
+      "nn.softmax not_equal power prod reshape right_shift rsqrt sigmoid sign sin sinh split sqrt squeeze subtract sum "
+      "take tan tanh tile trunc where",
+      ' ');
+  static const std::map<std::string, std::string> kRenamed = {{"cast", "astype"},      {"concatenate", "concat"},
+                                                              {"identity", "emit"},    {"nn.dense", "linear"},
+                                                              {"nn.matmul", "matmul"}, {"transpose", "permute_dims"}};
+  if (has(kSame, name)) return name;
+  return kRenamed.contains(name) ? std::optional(kRenamed.at(name)) : std::nullopt;
+}
+
 // An operator given two scalars gives a scalar.
 std::optional<Value> on_scalars(const std::string& name, const Arguments& call) {
   const std::vector<Value>& in = call.positional;
@@ -78,7 +94,9 @@ const std::map<std::string_view, GraphReader::Handler>& GraphReader::builtins() 
                "R.stop_lift_params R.builtin.stop_lift_params R.memory.ensure_zero_offset I.meta_var T.meta_var",
                ' '),
          &GraphReader::first_argument},
-        {{"T.index_map"}, &GraphReader::first_argument},
+        {{"R.emit_te"}, &GraphReader::emit_te},
+        {{"R.emit_with_sinfo", "R.emit_with_ty", "R.emit_with_type"}, &GraphReader::emit_by_name},
+        {{"T.index_map", "T.evaluate"}, &GraphReader::first_argument},
         {{"R.memory.view"}, &GraphReader::view},
         {{"R.require"}, &GraphReader::require},
         {{"R.read"}, &GraphReader::read_element},
@@ -133,12 +151,15 @@ Value GraphReader::attribute(const Value& object, const std::string& name) {
   if ((tensor != nullptr && (name == "struct_info" || name == "ty")) || (object.as<Sequence>() && name == "values"))
     return object;
   if (tensor != nullptr && name == "shape") return shape_of({"R.shape_of", {}, {object}});
-  if (tensor != nullptr && name == "ndim" && (*tensor)->rank_known) return std::ssize((*tensor)->shape);
+  if (tensor != nullptr && name == "ndim") {
+    Value sizes = attribute(object, "shape");
+    return sizes.as<Buffer>() ? Value((*sizes.as<Buffer>())->shape[0]) : std::ssize((*tensor)->shape);
+  }
   if (tensor != nullptr && name == "dtype" && (*tensor)->dtype_known) return std::string(dtype_name((*tensor)->dtype));
   return Evaluator::attribute(object, name);
 }
 
-Argument GraphReader::to_argument(const Value& value, Location location) {
+Argument GraphReader::to_argument(const Value& value, Location location, size_t rank) {
   if (value.is_none()) return {};
   if (const auto* flag = value.as<bool>()) return *flag;
   if (const auto* number = value.as<int64_t>()) return *number;
@@ -151,21 +172,25 @@ Argument GraphReader::to_argument(const Value& value, Location location) {
     bool keeps_dtype = scalar->is(Op::Const) || !is_integer((*scalar)->dtype);
     return keeps_dtype ? resolved(*scalar) : in_register(resolved(*scalar), location);
   }
-  if (value.as<Closure>() && value.as<Closure>()->lambda != nullptr) return to_index_map(value, location);
+  if (value.as<Closure>() && value.as<Closure>()->lambda != nullptr) return to_index_map(value, location, rank);
   std::vector<Argument> items;
   for (const Value& item : expect<Sequence>(value, "a tensor, a number, a string or a list").items)
     items.push_back(to_argument(item, location));
   return items;
 }
 
-Argument GraphReader::to_index_map(const Value& lambda, Location location) {
+Argument GraphReader::to_index_map(const Value& lambda, Location location, size_t rank) {
+  const std::vector<Syntax>& parts = lambda.as<Closure>()->lambda->parts;
+  if (parts.size() < 2 || parts[parts.size() - 2].kind != Syntax::Starred) rank = parts.size() - 1;
   Exprs vars;
-  while (vars.size() + 1 < lambda.as<Closure>()->lambda->parts.size())
-    vars.push_back(size_var(str("i{}", vars.size())));
+  while (vars.size() < rank) vars.push_back(size_var(str("i{}", vars.size())));
   for (const Expr& var : vars) symbols_[var] = var;
   std::vector<Argument> targets;
-  for (const Value& target : to_items(call(lambda, {"", location, {vars.begin(), vars.end()}})))
-    targets.emplace_back(resolved(to_index(target)));
+  for (const Value& target : to_items(call(lambda, {"", location, {vars.begin(), vars.end()}}))) {
+    // A separator only says how the axes are flattened on some targets.
+    if (!target.as<Builtin>() || !target.as<Builtin>()->name.ends_with("AXIS_SEPARATOR"))
+      targets.emplace_back(resolved(to_index(target)));
+  }
   for (const Expr& var : vars) symbols_.erase(var);
   return std::vector<Argument>{std::vector<Argument>(vars.begin(), vars.end()), targets};
 }
@@ -181,8 +206,14 @@ Value GraphReader::call_operator(const std::string& name, Arguments call) {
         std::ranges::count(call.keywords, signature.parts[i].text, &std::pair<std::string, Value>::first) > 0;
     if (clashes && !definition.printed_signature.empty()) signature = parse(definition.printed_signature);
   }
+  // Pooling had no count_include_pad before its layout until v0.16.
+  constexpr size_t kOldLayoutPosition = 6;
+  if (name.find("_pool") != std::string::npos && call.optional(kOldLayoutPosition, "").as<std::string>() &&
+      signature.parts.size() > kOldLayoutPosition + 1)
+    call.positional.insert(call.positional.begin() + kOldLayoutPosition, false);
   std::vector<std::string> names;
   Operator op;
+  size_t rank = 0;
   for (const Syntax& parameter : std::span(signature.parts).subspan(1)) {
     auto keyword = std::ranges::find(call.keywords, parameter.text, &std::pair<std::string, Value>::first);
     bool by_position = names.size() < call.positional.size();
@@ -192,7 +223,9 @@ Value GraphReader::call_operator(const std::string& name, Arguments call) {
     Value value = by_position                      ? call.positional[names.size()]
                   : keyword != call.keywords.end() ? keyword->second
                                                    : evaluate(parameter.parts[0]);
-    op.arguments.emplace_back(names.emplace_back(parameter.text), to_argument(value, call.location));
+    if (parameter.text == "shape" && value.as<Buffer>()) value = assumed_shape(*value.as<Buffer>(), call.location);
+    if (names.empty() && value.as<Buffer>()) rank = (*value.as<Buffer>())->shape.size();
+    op.arguments.emplace_back(names.emplace_back(parameter.text), to_argument(value, call.location, rank));
   }
   if (call.positional.size() > names.size())
     fail("R.{}({}) takes {}, found {}", name, join(names), counted(names.size(), "argument"), call.positional.size());
@@ -216,6 +249,36 @@ Value GraphReader::call_operator(const std::string& name, Arguments call) {
   if (name == "reshape") versions_.alias(node.outputs[0], builder.tensor("x"));
   add(std::move(node));
   return results->is_tuple ? Sequence{{results->tensors.begin(), results->tensors.end()}} : Value(results->tensors[0]);
+}
+
+Value GraphReader::emit_te(const Arguments& given) {
+  Value function = given.required(0, "func");
+  Arguments inner = given;
+  if (!inner.positional.empty()) inner.positional.erase(inner.positional.begin());
+  std::erase_if(inner.keywords, [](const auto& keyword) { return keyword.first.starts_with("primfunc_"); });
+  // Arithmetic on whole tensors means the same in a helper as it does here.
+  if (function.as<Closure>()) return call(function, inner);
+  const std::string& name = expect<Builtin>(function, "a function of topi").name;
+  if (name == "topi.full") {
+    return call_operator("full",
+                         {"R.full",
+                          given.location,
+                          {inner.required(0, "shape"), inner.required(2, "fill_value"), inner.required(1, "dtype")}});
+  }
+  std::optional<std::string> known = name.starts_with("topi.") ? operator_for_topi(name.substr(5)) : std::nullopt;
+  if (!known) fail("R.emit_te is not supported for {}; write it as an operator or a T.prim_func", name);
+  return call(Builtin{"R." + *known}, inner);
+}
+
+Value GraphReader::emit_by_name(const Arguments& call) {
+  std::string name = usual_spelling("tvm." + expect<std::string>(call.required(0, "op"), "an operator's name"));
+  return call_builtin({name, call.location, to_items(call.required(1, "args"))});
+}
+
+// `x.shape[axis]`, where the axis or the rank is known only at run time.
+Value GraphReader::size_at(const Value& shape, const Value& axis, Location location) {
+  Value size = call_operator("take", {"R.take", location, {shape_to_tensor({"", location, {shape}}), axis}});
+  return read(expect<Buffer>(size, "one size"), 0, true, location);
 }
 
 Buffer GraphReader::add_constant(const Tensor& value, Location location) {
@@ -249,6 +312,10 @@ const Metadata& ModuleState::constants(const Script& script) {
 
 Value GraphReader::subscript(const Value& object, const Value& index, Location location) {
   if (object.is_builtin("metadata")) return Builtin{"metadata." + expect<std::string>(index, "a kind of constant")};
+  bool is_shape = object.as<Sequence>() && object.as<Sequence>()->kind == Sequence::Shape;
+  if ((is_shape && index.as<Expr>() && !index.as<Expr>()->is(Op::Const)) ||
+      (object.as<Buffer>() && state_.shape_carriers.contains(*object.as<Buffer>())))
+    return size_at(object, to_index(index), location);
   if (!object.as<Builtin>()) return Evaluator::subscript(object, index, location);
   std::string kind = object.as<Builtin>()->name.substr(object.as<Builtin>()->name.find('.') + 1);
   const Metadata& metadata = state_.constants(context_.script);
@@ -286,7 +353,8 @@ Value GraphReader::tensor_to_shape(const Arguments& call) {
   Value value = call.required(0, "expr");
   const Buffer& tensor = expect<Buffer>(value, "a tensor");
   if (tensor->shape.size() != 1) fail_expecting("a vector", value);
-  if (!tensor->shape[0].is(Op::Const)) return tensor;
+  if (!tensor->shape[0].is(Op::Const))
+    return receive({Match{}, "tensor_to_shape", call.location, {tensor}}, {Type::Shape, DType::Int64});
   if (to_integer(tensor->shape[0]) > kMaxRank)
     fail("a shape may have at most {} extents, found {}", kMaxRank, describe(value));
   Exprs sizes;

@@ -14,11 +14,12 @@ bool holds_function(const Value& value) {
   return value.as<Closure>() || value.as<FunctionParameter>();
 }
 
-Type without_symbols(Type type) {
-  for (Type& field : type.fields) field = without_symbols(field);
+// The other sizes become unstated.
+Type with_sizes(Type type, const std::function<bool(const Expr&)>& is_kept) {
+  for (Type& field : type.fields) field = with_sizes(field, is_kept);
   for (size_t i = 0; type.sizes && i < type.sizes->size(); ++i) {
     Expr& size = (*type.sizes)[i];
-    if (size && !size.is(Op::Const)) size = {};
+    if (size && !is_kept(size)) size = {};
   }
   return type;
 }
@@ -86,6 +87,10 @@ class CaptureFinder {
 
 }  // namespace
 
+Type without_symbols(const Type& type) {
+  return with_sizes(type, [](const Expr& size) { return size.is(Op::Const); });
+}
+
 bool GraphReader::is_local(const Closure& function) const {
   return function.scope != context_.module_scope && function.scope != context_.module_scope->parent;
 }
@@ -101,6 +106,7 @@ Type GraphReader::parameter_types(const Statement& definition) {
     return type.kind == Type::Scalar && is_integer(*type.dtype) && !(*type.sizes)[0];
   };
   Nested scope(*this);
+  declare_later_sizes(definition);
   Type all{Type::Tuple};
   for (const Statement& parameter : definition.parameters) {
     all.fields.push_back(parameter.annotation ? evaluate_type(parameter.annotation) : Type());
@@ -126,7 +132,14 @@ Value GraphReader::read_function_body(const Statement& definition) {
   std::optional<Value> result = read_statements(definition.body);
   active_.pop_back();
   if (!result) fail_at(definition.location, "{} must end by returning a value", definition.name);
-  return located_at(definition.annotation.location, [&] { return match(*result, stated, definition.location, false); });
+  return located_at(definition.annotation.location, [&] {
+    Value matched = match(*result, stated, definition.location, false);
+    // As in TVM, what leaves the module is checked when it runs.
+    if (entry_ != nullptr && active_.empty())
+      match(matched, with_sizes(stated, [&](const Expr& size) { return is_resolvable(size); }), definition.location,
+            true);
+    return matched;
+  });
 }
 
 void GraphReader::receive_parameters(Function& function, const Captures& captures) {
@@ -173,6 +186,7 @@ void GraphReader::receive_captures(Function& function, const Captures& captures)
 std::optional<Function> GraphReader::run(const Captures* captures) {
   Function function{definition_.name, definition_.location};
   block_ = &function.body;
+  if (captures == nullptr) entry_ = &function;
   return located_at(definition_.location, [&]() -> std::optional<Function> {
     receive_parameters(function, captures != nullptr ? *captures : Captures());
     if (captures != nullptr) versions_.protect_existing();
@@ -197,7 +211,7 @@ Value GraphReader::call_function(const Closure& function, const Arguments& given
   append(call.positional, to_items(value_of(Sequence{function.last_arguments})));
   if (const Kernel* kernel = kernel_named_by(function))
     return call_kernel_directly(*kernel, call.positional, call.location);
-  bool is_macro = context_.script.role_of(definition) == "T.macro";
+  bool is_macro = context_.script.role_of(definition) != "R.function";
   if (!is_macro && call.positional.size() + call.keywords.size() != definition.parameters.size()) {
     fail("{} takes {}, found {}", definition.name, counted(definition.parameters.size(), "argument"),
          call.positional.size() + call.keywords.size());
@@ -241,7 +255,10 @@ const ModuleState::Recursive& GraphReader::read_recursive(const Closure& functio
   auto [entry, is_new] = state_.recursive.try_emplace({&definition, function.scope});
   ModuleState::Recursive& recursive = entry->second;
   if (!is_new) return recursive;
-  recursive.name = str("{}@{}", definition.name, state_.recursive.size());
+  // Errors show this name. No script can spell it, so it cannot clash with a public function's.
+  auto namesakes =
+      std::ranges::count(state_.recursive, definition.name, [](const auto& other) { return other.first.first->name; });
+  recursive.name = str("{} (recursive{})", definition.name, namesakes > 1 ? str(" {}", namesakes) : "");
   CaptureFinder captures(symbols_);
   if (is_local(function)) captures.add(Closure{&definition, nullptr, function.scope});
   for (const auto& [name, size] : sizes_) captures.add(size);

@@ -24,6 +24,9 @@ const std::map<std::string, std::string> kRuntimeFunctions = {
     {"vm.builtin.shape_of", "R.shape_of"},
     {"vm.builtin.tensor_to_shape", "R.tensor_to_shape"},
     {"vm.builtin.shape_to_tensor", "R.shape_to_tensor"},
+    {"vm.builtin.null_value", "R.null_value"},
+    {"runtime.TVMArrayCreateView", "R.memory.view"},
+    {"runtime.TVMTensorCreateView", "R.memory.view"},
     {"relax.run.print", "R.print"},
     {"relax.run.assert_op", "R.assert_op"},
     {"relax.run.shape_to_tensor", "R.shape_to_tensor"},
@@ -101,6 +104,7 @@ Value GraphReader::call_external(const Value& callee, const Arguments& call) {
   std::string name = parameter != nullptr ? parameter->name : expect<std::string>(callee, "a function");
   Value stated = call.optional(SIZE_MAX, kResultTypes);
   Type type = parameter != nullptr && stated.is_none() ? parameter->result : to_result_type(stated);
+  if (std::optional<Value> value = call_shape_builtin(name, call)) return *value;
   if (std::optional<Arguments> builtin = as_builtin(name, call)) {
     Value value = call_builtin(*builtin);
     return stated.is_none() ? value : match(value, type, call.location, true);

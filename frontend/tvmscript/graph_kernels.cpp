@@ -76,6 +76,10 @@ Value GraphReader::call_tir(const Arguments& call) {
 }
 
 Value GraphReader::call_kernel_directly(const Kernel& kernel, const std::vector<Value>& arguments, Location location) {
+  if (arguments.size() == 1 && arguments[0].as<ShapeHeap>()) {
+    run_on_heap(kernel, arguments[0]);
+    return Sequence{};
+  }
   KernelCall call{location, arguments};
   std::vector<Buffer> written = free_names(kernel.body).written;
   std::vector<Buffer> targets;
@@ -146,20 +150,7 @@ Value GraphReader::view(const Arguments& call) {
   if (fits.is(0)) throw Error(misfit);
   if (!fits.is(1)) add({Require{fits, context_.source.place(call.location) + ": " + misfit}, "view", call.location});
   add(make_stage("view", call.location, result, [&](const Exprs& at) {
-    Expr first_byte = flatten_index(at, result->shape) * to + offset;
-    auto element_at = [&](const Expr& byte) {
-      return load(source, unflatten_index(simplify(floor_div(byte, from)), source->shape));
-    };
-    if (from == to) return reinterpret(result->dtype, element_at(first_byte));
-    DType narrow = unsigned_type(source->dtype);
-    DType word = unsigned_type(result->dtype);
-    Expr bits = integer(word, 0);
-    for (int byte = 0; byte < to; byte += piece) {
-      Expr part = reinterpret(narrow, element_at(first_byte + byte));
-      if (from > to) part = binary(Op::Shr, part, cast(narrow, floor_mod(first_byte, from) * 8));
-      bits = bits | binary(Op::Shl, cast(word, part), byte * 8);
-    }
-    return reinterpret(result->dtype, bits);
+    return load_bytes(source, flatten_index(at, result->shape) * to + offset, result->dtype);
   }));
   versions_.alias(result, source);
   return result;

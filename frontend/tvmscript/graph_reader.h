@@ -32,10 +32,15 @@ struct ModuleState {
   std::optional<Metadata> metadata;
   /// The tensors that have been warned of.
   std::set<ir::Buffer> assumed;
+  /// The vectors that stand for shapes of unknown length.
+  std::set<ir::Buffer> shape_carriers;
 
   const Kernel& kernel(Context& context, const Statement& definition);
   const Metadata& constants(const Script& script);
 };
+
+/// `type` with every size that is not a constant left unstated.
+Type without_symbols(const Type& type);
 
 /// Whether a graph function may use this R.* name, operators aside.
 bool is_graph_builtin(std::string_view name);
@@ -113,6 +118,10 @@ class GraphReader final : public Evaluator {
   /// `value` under `type`, binding new sizes and checking the rest. With `is_cast`, a doubt is checked at run time.
   Value match(const Value& value, const Type& type, ir::Location location, bool is_cast);
   Value match_untyped(const ir::Buffer& tensor, Type type, ir::Location location);
+  /// Makes a parameter or a host function's result, which was stated as an R.Object, arrive as a tuple of `type`.
+  Value open_object(const ir::Buffer& object, const Type& type, ir::Location location);
+  /// `sizes` as it is, unless it stands for a shape of unknown length: that must then be a matrix's.
+  Value assumed_shape(const ir::Buffer& sizes, ir::Location location);
   void bind_bare_symbols(const Value& value, const Type& type);
   ir::Expr match_size(const ir::Expr& found, const ir::Expr& wanted, const std::string& mismatch, ir::Location location,
                       bool is_cast);
@@ -147,6 +156,12 @@ class GraphReader final : public Evaluator {
   Value print(const Arguments& call);
   Value assert_op(const Arguments& call);
 
+  // graph_shape_heap.cpp: the sizes of lowered modules.
+  /// Empty unless `name` is one of the functions of TVM's runtime that check and compute shapes.
+  std::optional<Value> call_shape_builtin(const std::string& name, const Arguments& call);
+  void match_against_heap(const Arguments& call, bool is_shape);
+  void run_on_heap(const Kernel& kernel, const Value& heap);
+
   // graph_builtins.cpp: operators and the other R.* calls.
   Value call_builtin(const Arguments& call) override;
   Value operate(const std::string& op, const std::vector<Value>& operands, ir::Location location) override;
@@ -155,9 +170,12 @@ class GraphReader final : public Evaluator {
   std::optional<Value> host_constant(const std::string& name) override;
   Value value_of(const Value& local) override;
   Value call_operator(const std::string& name, Arguments call);
-  ir::Argument to_argument(const Value& value, ir::Location location);
-  /// A list of new variables, and a list of what `lambda` returns for them.
-  ir::Argument to_index_map(const Value& lambda, ir::Location location);
+  ir::Argument to_argument(const Value& value, ir::Location location, size_t rank = 0);
+  /// A list of new variables, and a list of what `lambda` returns for them. `lambda *i` takes `rank` of them.
+  ir::Argument to_index_map(const Value& lambda, ir::Location location, size_t rank);
+  Value size_at(const Value& shape, const Value& axis, ir::Location location);
+  Value emit_te(const Arguments& call);
+  Value emit_by_name(const Arguments& call);
   ir::Buffer add_constant(const Tensor& value, ir::Location location);
   Value constant(const Arguments& call);
   Value match_cast(const Arguments& call);
@@ -175,6 +193,8 @@ class GraphReader final : public Evaluator {
 
   ModuleState& state_;
   const Statement& definition_;
+  /// Null if the function is read to be called by recursion.
+  ir::Function* entry_ = nullptr;
   ir::Block* block_ = nullptr;
   /// What each symbol stands for; itself, if a tensor's shape or a Read binds it.
   ir::ExprMap<ir::Expr> symbols_;

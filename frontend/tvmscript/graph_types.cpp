@@ -11,6 +11,8 @@ using namespace ir;
 
 namespace {
 
+constexpr size_t kAssumedRank = 2;
+
 std::optional<Exprs> unknown_sizes(const Value& count) {
   if (count.is_none() || to_integer(count) < 0) return std::nullopt;
   if (to_integer(count) > kMaxRank) fail("a tensor may have at most {} axes, found {}", kMaxRank, to_integer(count));
@@ -107,7 +109,7 @@ std::vector<Value> GraphReader::with_assumed_types(std::vector<Value> operands, 
     Buffer tensor = *operand->as<Buffer>();
     if (is_fully_typed(tensor)) continue;
     Type type = type_of(tensor);
-    type = {Type::Tensor, type.dtype.value_or(dtype), type.sizes.value_or(Exprs(rank > 0 ? rank : 2))};
+    type = {Type::Tensor, type.dtype.value_or(dtype), type.sizes.value_or(Exprs(rank > 0 ? rank : kAssumedRank))};
     if (state_.assumed.insert(tensor).second) {
       context_.warn(location, str("{} has no stated {}, so it must be {} when this runs", tensor->name,
                                   tensor->rank_known ? "dtype" : "rank", describe(type)));
@@ -259,6 +261,7 @@ Value GraphReader::unflatten(const Type& type, Location location, std::span<cons
   Buffer carrier = tensors.front();
   tensors = tensors.subspan(1);
   // A shape of unknown length stays the vector that carries it.
+  if (type.kind == Type::Shape && !type.sizes) state_.shape_carriers.insert(carrier);
   if (type.kind == Type::Tensor || !type.sizes) return carrier;
   for (const Expr& stated : *type.sizes) {
     bool is_size = type.kind == Type::Shape || (stated && stated.is(Op::Var));
@@ -330,12 +333,41 @@ Value GraphReader::match_untyped(const Buffer& tensor, Type type, Location locat
   return matched;
 }
 
+Value GraphReader::open_object(const Buffer& object, const Type& type, Location location) {
+  std::vector<Buffer>* arrivals = entry_ != nullptr && block_ == &entry_->body ? &entry_->parameters : nullptr;
+  for (Node& node : block_->nodes) {
+    if (node.as<HostCall>() && has(node.outputs, object)) arrivals = &node.outputs;
+  }
+  if (arrivals == nullptr || !has(*arrivals, object) || count_readers(*block_).contains(object))
+    fail("{} is used as {} and as one value; state its type as R.Tuple", object->name, describe(type));
+  Type arriving = without_symbols(type);
+  std::vector<Buffer> tensors;
+  make_carriers(arriving, object->name, tensors);
+  settle_shapes(tensors);
+  arrivals->insert(arrivals->erase(std::ranges::find(*arrivals, object)), tensors.begin(), tensors.end());
+  std::span<const Buffer> carriers = tensors;
+  Value tuple = unflatten(arriving, location, carriers);
+  versions_.replace(object, tuple);
+  return tuple;
+}
+
+Value GraphReader::assumed_shape(const Buffer& sizes, Location location) {
+  if (!state_.shape_carriers.contains(sizes)) return sizes;
+  Type type{Type::Shape, DType::Int64, Exprs(kAssumedRank)};
+  if (state_.assumed.insert(sizes).second)
+    context_.warn(location,
+                  str("{} has no stated length, so it must be {} when this runs", sizes->name, describe(type)));
+  return match(sizes, type, location, true);
+}
+
 Value GraphReader::match(const Value& value, const Type& type, Location location, bool is_cast) {
-  if (type.kind == Type::Object || type.kind == Type::Function) return value;
+  if (type.kind == Type::Object || type.kind == Type::Function || value.as<ShapeHeap>()) return value;
   std::string mismatch = str("expected {}, found {}", describe(type), describe(value));
   const auto* tensor = value.as<Buffer>();
   if (tensor != nullptr && type.kind != Type::Tuple && (!is_fully_typed(*tensor) || type.kind == Type::Shape))
     return match_untyped(*tensor, type, location);
+  if (tensor != nullptr && type.kind == Type::Tuple && !(*tensor)->dtype_known && !(*tensor)->rank_known)
+    return match(open_object(*tensor, type, location), type, location, true);
   if (type.kind == Type::Tuple) {
     Sequence matched = value.is_none() ? Sequence{} : expect<Sequence>(value, describe(type));
     if (matched.items.size() != type.fields.size()) throw Error(mismatch);

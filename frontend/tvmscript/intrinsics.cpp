@@ -1,6 +1,7 @@
 // The T.* functions that build scalar expressions.
 #include <cmath>
 
+#include "frontend/tvmscript/buffer_views.h"
 #include "frontend/tvmscript/scalars.h"
 #include "kernels/ops/scalar_functions.h"
 #include "vm/base/runtime_imports.h"
@@ -13,8 +14,6 @@ namespace {
 
 using Table = std::map<std::string, Intrinsic, std::less<>>;
 using Values = std::vector<Value>;
-
-constexpr int64_t kMostLanes = 1024;
 
 // Adds `T.name` for each of the space-separated names. Old scripts pass a dtype keyword, which says nothing new.
 void add(Table& table, std::string_view names, size_t arity,
@@ -48,12 +47,6 @@ void add_float_pair(Table& table, std::string_view names,
   });
 }
 
-// "float32x4" counts as float32: the value says how many lanes there are.
-DType element_dtype(const Value& value) {
-  const auto* text = value.as<std::string>();
-  return to_dtype(text != nullptr ? Value(text->substr(0, text->find('x'))) : value);
-}
-
 Value typed(DType dtype, const Value& value) {
   if (const auto* text = value.as<std::string>()) {
     char* end = nullptr;
@@ -72,6 +65,31 @@ Value vector_of(const Value& lanes, const std::function<Value(int64_t)>& lane) {
   return count == 1 ? vector.items[0] : vector;
 }
 
+// A scalar is repeated to fill the lanes of a vector dtype.
+Value converted(const Value& dtype, const Value& value) {
+  ElementType type = to_element_type(dtype);
+  Value result = typed(type.dtype, value);
+  return result.as<Sequence>() ? result : vector_of(int64_t{type.lanes}, [&](int64_t) { return result; });
+}
+
+// The lanes may be cut or joined, lowest bytes first.
+Value reinterpreted(ElementType type, const Value& value) {
+  Values lanes = to_items(value);
+  int from = bytes_of(to_scalar(lanes.at(0))->dtype);
+  int to = bytes_of(type.dtype);
+  if (from == to || std::ssize(lanes) * from != int64_t{type.lanes} * to)
+    return for_each_lane({value}, [&](const Values& in) -> Value { return reinterpret(type.dtype, to_scalar(in[0])); });
+  return vector_of(int64_t{type.lanes}, [&](int64_t lane) -> Value {
+    Expr bits = integer(unsigned_type(type.dtype), 0);
+    for (int byte = 0; byte < to; byte += from) {
+      Expr source = to_scalar(lanes[(lane * to + byte) / from]);
+      Expr part = binary(Op::Shr, reinterpret(unsigned_type(source->dtype), source), lane * to % from * 8);
+      bits = bits | binary(Op::Shl, cast(bits->dtype, part), byte * 8);
+    }
+    return reinterpret(type.dtype, bits);
+  });
+}
+
 void add_types(Table& table) {
   for (int i = 0; i < kDTypeCount; ++i) {
     auto dtype = static_cast<DType>(i);
@@ -79,24 +97,33 @@ void add_types(Table& table) {
       Value value = call.optional(0, "expr");
       return value.is_none() ? UnnamedSize{dtype} : typed(dtype, value);
     };
+    for (int lanes = 2; lanes <= 64; lanes *= 2) {
+      std::string name = str("{}x{}", dtype_name(dtype), lanes);
+      table["T." + name] = [=](const Arguments& call) { return converted(name, call.required(0, "expr")); };
+    }
   }
   table["T.boolean"] = table["T.bool"];
   table["T.Cast"] = [](const Arguments& call) {
-    return typed(element_dtype(call.required(0, "dtype")), call.required(1, "value"));
+    return converted(call.required(0, "dtype"), call.required(1, "value"));
   };
   table["T.IntImm"] = table["T.FloatImm"] = table["T.Cast"];
   table["T.cast"] = [](const Arguments& call) {
-    return typed(element_dtype(call.required(1, "dtype")), call.required(0, "value"));
+    return converted(call.required(1, "dtype"), call.required(0, "value"));
   };
   table["T.const"] = [](const Arguments& call) {
     Value dtype = call.optional(1, "dtype");
-    return dtype.is_none() ? to_scalar(call.required(0, "value")) : typed(to_dtype(dtype), call.required(0, "value"));
+    return dtype.is_none() ? to_scalar(call.required(0, "value")) : converted(dtype, call.required(0, "value"));
   };
   table["T.reinterpret"] = [](const Arguments& call) {
     bool dtype_first = call.optional(0, "dtype").as<std::string>() != nullptr;
-    DType dtype = element_dtype(call.required(dtype_first ? 0 : 1, "dtype"));
-    return for_each_lane({call.required(dtype_first ? 1 : 0, "value")},
-                         [&](const Values& in) -> Value { return reinterpret(dtype, to_scalar(in[0])); });
+    Value value = call.required(dtype_first ? 1 : 0, "value");
+    if (to_items(value).empty()) fail_expecting("a scalar or a vector", value);
+    return reinterpreted(to_element_type(call.required(dtype_first ? 0 : 1, "dtype")), value);
+  };
+  // Any value will do.
+  table["T.undef"] = [](const Arguments& call) {
+    Value dtype = call.optional(0, "dtype");
+    return converted(dtype.is_none() ? std::string("int32") : dtype, int64_t{0});
   };
   for (const std::string& name : split("T.var T.Var T.SizeVar T.dynamic I.dynamic TypeVar typing.TypeVar", ' ')) {
     table[name] = [](const Arguments& call) {
@@ -155,11 +182,11 @@ void add_operators(Table& table) {
                                                         {"<=", "LE"},
                                                         {">", "GT"},
                                                         {">=", "GE"},
-                                                        {"&", "bitwise_and"},
-                                                        {"|", "bitwise_or"},
-                                                        {"^", "bitwise_xor"},
-                                                        {"<<", "shift_left"},
-                                                        {">>", "shift_right"}};
+                                                        {"&", "bitwise_and BitwiseAnd"},
+                                                        {"|", "bitwise_or BitwiseOr"},
+                                                        {"^", "bitwise_xor BitwiseXor"},
+                                                        {"<<", "shift_left LShift"},
+                                                        {">>", "shift_right RShift"}};
   for (const auto& [op, names] : spellings) add_operator(table, names, op);
   add(table, "ceildiv", 2, [](const Values& in, Location at) {
     // Rounding the quotient up, rather than adding to the dividend first, cannot overflow.
@@ -167,9 +194,9 @@ void add_operators(Table& table) {
     if (to_index(a)->is_index && to_index(b)->is_index) return Value(binary(Op::FloorDiv, a + b - 1, b, at));
     return Value(binary(Op::FloorDiv, a, b, at) + cast(a->dtype, ne(binary(Op::FloorMod, a, b, at), 0)));
   });
-  add_unary(table, "bitwise_not", [](const Expr& x) { return ~x; });
+  add_unary(table, "bitwise_not BitwiseNot", [](const Expr& x) { return ~x; });
   add_unary(table, "Not", [](const Expr& x) { return ~cast(DType::Bool, x); });
-  add_unary(table, "likely", [](const Expr& x) { return x; });
+  add_unary(table, "likely tvm_thread_invariant ignore_loop_partition", [](const Expr& x) { return x; });
   add(table, "Select if_then_else", 3, [](const Values& in, Location) { return choose(in[0], in[1], in[2]); });
   for (const std::string& name : split("T.And T.all T.Or T.any", ' ')) {
     table[name] = [is_and = name == "T.And" || name == "T.all"](const Arguments& call) {
@@ -223,6 +250,19 @@ void add_vectors(Table& table) {
       int64_t pick = to_integer(picks[lane]);
       if (pick < 0 || pick >= std::ssize(all)) fail("lane {} is out of range: there are {}", pick, all.size());
       return all[pick];
+    });
+  };
+  for (const std::string& name : split("T.vectorlow T.vectorhigh T.vectorcombine", ' ')) {
+    table[name] = [](const Arguments& call) {
+      Values all = to_items(call.required(1, "vec"));
+      if (call.callee == "T.vectorcombine") append(all, to_items(call.required(2, "vec2")));
+      int64_t count = std::ssize(all) / (call.callee == "T.vectorcombine" ? 1 : 2);
+      return vector_of(count, [&](int64_t lane) { return all[lane + (call.callee == "T.vectorhigh" ? count : 0)]; });
+    };
+  }
+  table["T.get_active_lane_mask"] = [](const Arguments& call) {
+    return vector_of(int64_t{to_element_type(call.required(0, "dtype")).lanes}, [&](int64_t lane) -> Value {
+      return to_index(call.required(1, "base")) + lane < to_index(call.required(2, "limit"));
     });
   };
   // Whether wide accesses may be used makes no difference to a kernel's meaning.

@@ -29,6 +29,13 @@ bool is_reassigned(const std::string& name, std::span<const Statement> statement
   });
 }
 
+// A status of 0 only says that all went well.
+bool is_success(const Syntax& status) {
+  bool is_typed =
+      status.kind == Syntax::Call && status.parts.size() == 2 && dotted_name(status.parts[0]).ends_with(".int32");
+  return is_typed ? is_success(status.parts[1]) : !status || (status.kind == Syntax::Number && status.text == "0");
+}
+
 bool is_scalar(const Value& value) { return value.is_number() || value.as<Expr>(); }
 
 std::vector<std::string> names_in(const Syntax& target, size_t count) {
@@ -73,17 +80,17 @@ void KernelReader::read_parameter(const Statement& parameter) {
 Kernel KernelReader::run() {
   kernel_ = {definition_.name, definition_.location};
   for (const std::string& name : definition_.type_parameters) bind(name, UnnamedSize{});
+  declare_later_sizes(definition_);
   in_signature_ = true;
   for (const Statement& parameter : definition_.parameters)
     located_at(parameter.location, [&] { read_parameter(parameter); });
   in_signature_ = false;
-  // A last `return 0` only says that all went well.
-  const Statement& last = definition_.body.back();
-  const Syntax& status = builtin_called(last.value) == "T.ret" ? last.value.parts.back()
-                         : last.kind == Statement::Return      ? last.value
-                                                               : last.target;
-  bool ends_well = (last.kind == Statement::Return && !status) || (status.kind == Syntax::Number && status.text == "0");
-  kernel_.body = read_body(std::span(definition_.body).first(definition_.body.size() - (ends_well ? 1 : 0)));
+  out_ = &kernel_.body;
+  std::span<const Statement> body = definition_.body;
+  // A last `return` ends nothing early.
+  const Syntax* status = returned(body.back());
+  Nested scope(*this);
+  read_until_return(status != nullptr && is_success(*status) ? body.first(body.size() - 1) : body);
   for (const auto& [position, pointer] : handles_) {
     // A handle that is never matched takes any tensor, and ignores it.
     kernel_.parameters[position].buffer =
@@ -112,15 +119,60 @@ Body KernelReader::read_body(std::span<const Statement> statements) {
   return body;
 }
 
+const Syntax* KernelReader::returned(const Statement& statement) {
+  if (statement.kind != Statement::Expression) return statement.kind == Statement::Return ? &statement.value : nullptr;
+  const Syntax& call = builtin_called(statement.value) == "T.evaluate" ? statement.value.parts.back() : statement.value;
+  std::string callee = builtin_called(call);
+  if (callee != "T.ret" && callee != "T.thread_return") return nullptr;
+  return call.parts.size() > 1 ? &call.parts[1] : &statement.target;
+}
+
+bool KernelReader::may_return(std::span<const Statement> statements) {
+  return std::ranges::any_of(statements, [&](const Statement& statement) {
+    return returned(statement) != nullptr ||
+           (statement.kind != Statement::Def && (may_return(statement.body) || may_return(statement.otherwise)));
+  });
+}
+
+void KernelReader::read_until_return(std::span<const Statement> statements, const Expr& result) {
+  Exit outer = std::exchange(exit_, {{}, result, loop_depth_});
+  if (may_return(statements)) {
+    name_hint_ = "returned";
+    exit_.taken = load(allocate({}, {DType::Bool}, std::string("local")).storage, {});
+    out_->emplace_back(Store{exit_.taken, boolean(false)});
+  }
+  read_statements(statements);
+  exit_ = std::move(outer);
+}
+
+void KernelReader::read_return(const Syntax& value) {
+  if (exit_.result) {
+    out_->emplace_back(Store{exit_.result, to_scalar(evaluate(value), exit_.result->dtype)});
+  } else if (!is_success(value)) {
+    fail("a kernel cannot return a value here: it writes its results into buffers");
+  }
+  out_->emplace_back(Store{exit_.taken, boolean(true)});
+  thread_has_returned_ |= bound_loop_depth_ > 0;
+}
+
 void KernelReader::read_statements(std::span<const Statement> statements) {
   while (!statements.empty()) {
     const Statement& statement = statements.front();
     statements = statements.subspan(1);
     bool is_call = statement.kind == Statement::Expression || statement.kind == Statement::Assign;
-    if (is_call && builtin_called(statement.value) == "T.launch_thread") {
+    std::string callee = is_call ? builtin_called(statement.value) : "";
+    if (callee == "T.launch_thread" || callee == "T.cta_id" || callee == "T.thread_id") {
       return located_at(statement.location, [&] { read_thread_launch(statement.value, statement.target, statements); });
     }
     located_at(statement.location, [&] { read_statement(statement, statements); });
+    if (!exit_.taken || !may_return({&statement, 1})) continue;
+    if (loop_depth_ > exit_.loop_depth) {
+      out_->emplace_back(If{exit_.taken, {Break{}}, {}});
+    } else if (!statements.empty()) {
+      Body rest = read_body(statements);
+      out_->emplace_back(If{~exit_.taken, std::move(rest), {}});
+      return;
+    }
   }
 }
 
@@ -149,8 +201,6 @@ void KernelReader::read_assignment(const Statement& statement, std::span<const S
   std::string annotation = context_.script.resolve(dotted_name(
       statement.annotation.kind == Syntax::Subscript ? statement.annotation.parts[1] : statement.annotation));
   std::optional<DType> dtype = annotation.starts_with("T.") ? parse_dtype(annotation.substr(2)) : std::nullopt;
-  if (builtin_called(statement.value) == "T.match_buffer" && statement.value.parts.size() > 1)
-    region_expected_at_ = &statement.value.parts[1];
   Value value = statement.value ? evaluate(statement.value) : Value(int64_t{0});
   if (!statement.name.empty()) value = operate(statement.name, {evaluate(target), value}, statement.location);
   if (dtype && is_scalar(value)) value = to_scalar(value, *dtype);
@@ -186,7 +236,7 @@ void KernelReader::store(const Syntax& target, const Value& value, std::span<con
   }
   if (known == nullptr || !known->as<MutableScalar>()) {
     if (!is_reassigned(target.text, later, context_.script)) return assign(target, value);
-    KernelBuffer cell = allocate({}, to_scalar(value)->dtype, std::string("local"));
+    KernelBuffer cell = allocate({}, {to_scalar(value)->dtype}, std::string("local"));
     known = &(scope_->names[target.text] = MutableScalar{load(cell.storage, {})});
   }
   const Expr& cell = known->as<MutableScalar>()->cell;
@@ -244,10 +294,27 @@ void KernelReader::emit_loops(const std::vector<LoopRange>& ranges, const std::v
   // `for indices in T.grid(...)` binds them all as one tuple.
   if (!names.empty() && names[0].ends_with(']')) scope_->names[names[0].substr(0, names[0].find('['))] = values;
   ++loop_depth_;
-  Body inner = read_body(body);
+  Body inner = !ranges.empty() && !ranges[0].thread.empty() ? read_thread_body(body) : read_body(body);
   --loop_depth_;
   threads_ = std::move(outer_threads);
+  // A `return` leaves every loop of a grid.
+  for (bool leaves = axes.size() > 1 && ranges[0].thread.empty() && may_return(body); leaves && axes.size() > 1;
+       axes.pop_back())
+    inner = {For{axes.back(), std::move(inner)}, If{exit_.taken, {Break{}}, {}}};
   append(*out_, nest_loops(axes, std::move(inner)));
+}
+
+// A `return` ends only its own thread's turn.
+Body KernelReader::read_thread_body(std::span<const Statement> statements) {
+  if (thread_has_returned_) fail("a thread that may have returned cannot be bound again");
+  Nested scope(*this);
+  Body body;
+  Body* outer = std::exchange(out_, &body);
+  ++bound_loop_depth_;
+  read_until_return(statements);
+  if (--bound_loop_depth_ == 0) thread_has_returned_ = false;
+  out_ = outer;
+  return body;
 }
 
 void KernelReader::read_loop(const Statement& statement) {
@@ -263,14 +330,37 @@ void KernelReader::read_loop(const Statement& statement) {
 
 void KernelReader::read_thread_launch(const Syntax& call, const Syntax& target, std::span<const Statement> body) {
   Arguments arguments = arguments_of(call);
+  if (arguments.callee != "T.launch_thread") {
+    std::vector<LoopRange> ranges;
+    for (const Value& extent : to_items(arguments.required(0, "extents"))) {
+      if (ranges.size() == 3) fail("{} takes at most 3 extents", arguments.callee);
+      std::string tag = str("{}.{}", arguments.callee == "T.cta_id" ? "blockIdx" : "threadIdx", "xyz"[ranges.size()]);
+      ranges.push_back({0, pinned(to_index(extent), "threads"), DType::Int32, 1, tag});
+    }
+    return emit_loops(ranges, names_in(target ? target : Syntax{Syntax::Name, "thread"}, ranges.size()), body);
+  }
   Value extent = arguments.required(1, "extent");
-  std::string tag = expect<std::string>(arguments.required(0, "thread"), "a thread such as \"threadIdx.x\"");
+  Value thread = arguments.required(0, "thread");
+  // TVM prints a thread that an attribute names as a plain variable, such as blockIdx_y.
+  if (size_t mark = call.parts[1].text.find("Idx_"); thread.as<Expr>() && mark != std::string::npos)
+    thread = call.parts[1].text.substr(0, mark + 3) + "." + call.parts[1].text.substr(mark + 4, 1);
+  std::string tag = expect<std::string>(thread, "a thread such as \"threadIdx.x\"");
   std::string name = target ? target.text : call.parts[1].kind == Syntax::Name ? call.parts[1].text : "thread";
   emit_loops({{0, pinned(to_index(extent), "threads"), to_scalar(extent)->dtype, 1, tag}}, {name}, body);
 }
 
+void KernelReader::read_assertion(const Syntax& condition, const Syntax& message, Location location) {
+  std::string reason;
+  for (const Value& part : to_items(evaluate(message)))
+    reason += part.as<std::string>() ? ": " + *part.as<std::string>() : "";
+  std::string text = str("{}: an assertion of {} failed{}", context_.source.place(location), definition_.name, reason);
+  out_->emplace_back(Evaluate{check(to_scalar(evaluate(condition), DType::Bool), 0, text)});
+}
+
 void KernelReader::read_expression(const Syntax& expression) {
   std::string name = builtin_called(expression);
+  if (name == "T.Assert" && expression.parts.size() > 2)
+    return read_assertion(expression.parts[1], expression.parts[2], expression.location);
   // T.attr only annotates, except when it names a reducer.
   if (name == "T.attr" && expression.parts.size() > 1 && builtin_called(expression.parts[1]) == "T.comm_reducer")
     evaluate(expression.parts[1]);
@@ -319,7 +409,9 @@ void KernelReader::read_if(const Statement& statement) {
 }
 
 void KernelReader::read_statement(const Statement& statement, std::span<const Statement> later) {
+  if (const Syntax* value = returned(statement)) return read_return(*value);
   switch (statement.kind) {
+    case Statement::Return:
     case Statement::Pass: return;
     case Statement::Assign: return read_assignment(statement, later);
     case Statement::For: return read_loop(statement);
@@ -342,16 +434,7 @@ void KernelReader::read_statement(const Statement& statement, std::span<const St
       out_->emplace_back(While{condition, std::move(turn)});
       return;
     }
-    case Statement::Assert: {
-      std::string reason;
-      for (const Value& part : to_items(evaluate(statement.annotation)))
-        reason += part.as<std::string>() ? ": " + *part.as<std::string>() : "";
-      std::string message =
-          str("{}: an assertion of {} failed{}", context_.source.place(statement.location), definition_.name, reason);
-      out_->emplace_back(Evaluate{check(to_scalar(evaluate(statement.value), DType::Bool), 0, message)});
-      return;
-    }
-    case Statement::Return: fail("a kernel cannot return: it writes its results into buffers");
+    case Statement::Assert: return read_assertion(statement.value, statement.annotation, statement.location);
     case Statement::Class: fail("a kernel cannot define a class");
   }
 }
@@ -359,39 +442,61 @@ void KernelReader::read_statement(const Statement& statement, std::span<const St
 // The body of a macro, or of another kernel, is read in place. A macro's arguments stand for their expressions, as in
 // TVM.
 Value KernelReader::call_function(const Closure& function, const Arguments& call) {
-  const Statement& macro = *function.definition;
-  if (context_.script.role_of(macro) == "R.function") fail("a kernel cannot call the graph function {}", macro.name);
-  bool is_kernel = context_.script.role_of(macro) == "T.prim_func";
+  const Statement& callee = *function.definition;
+  bool is_kernel = context_.script.decoration_of(callee) == "T.prim_func";
+  if (!is_kernel && context_.script.role_of(callee) == "R.function")
+    fail("a kernel cannot call the graph function {}", callee.name);
   auto outer_sizes = is_kernel ? std::exchange(sizes_, {}) : sizes_;
   Nested scope(*this, function.scope);
   Body* out = std::exchange(out_, nullptr);
-  bind_parameters(macro, call);
-  out_ = out;
-  for (const Statement& parameter : is_kernel ? std::span(macro.parameters) : std::span<const Statement>()) {
+  bind_parameters(callee, call);
+  // A function of scalars alone has no effect that could change its arguments.
+  if (context_.script.role_of(callee) == "T.prim_func") out_ = out;
+  for (const Statement& parameter : is_kernel ? std::span(callee.parameters) : std::span<const Statement>()) {
     // Another kernel takes a buffer as its address, and a scalar as its value.
     Value given = evaluate(parameter.target);
-    if (given.as<KernelBuffer>()) given = attribute(given, "data");
+    if (given.as<KernelBuffer>()) given = address({"", call.location, {given}});
     if (builtin_called(parameter.annotation) == "T.Buffer") {
-      given = alias(*expect<Pointer>(given, "a buffer").storage, arguments_of(parameter.annotation), 0);
+      given = alias(*address({"", call.location, {given}}).as<Pointer>(), arguments_of(parameter.annotation), 0);
     } else if (is_scalar(given)) {
       given = to_scalar(given, to_dtype(evaluate(parameter.annotation)));
     }
     bind(parameter.target.text, given);
   }
-  bool returns = macro.body.back().kind == Statement::Return;
-  std::span<const Statement> steps = std::span(macro.body).first(macro.body.size() - (returns ? 1 : 0));
-  // A macro that only names the parts of its result is one expression, and so can stand under a condition.
+  out_ = out;
+  Value result = read_called_body(callee);
+  sizes_ = std::move(outer_sizes);
+  return result;
+}
+
+Value KernelReader::read_called_body(const Statement& definition) {
+  const Syntax* last = returned(definition.body.back());
+  std::span<const Statement> steps =
+      std::span(definition.body).first(definition.body.size() - (last != nullptr ? 1 : 0));
+  std::string stated = context_.script.resolve(dotted_name(definition.annotation));
+  std::optional<DType> dtype = parse_dtype(stated.starts_with("T.") ? stated.substr(2) : "");
+  // A function that only names the parts of its result is one expression, and so can stand under a condition.
   auto only_names = [&](const Statement& step) {
+    if (step.kind == Statement::Expression)
+      return step.value.kind == Syntax::String || builtin_called(step.value) == "T.func_attr";
     return step.kind == Statement::Assign && step.target.kind == Syntax::Name &&
            !builtins().contains(builtin_called(step.value)) &&
            !is_reassigned(step.target.text, steps.subspan(&step - steps.data() + 1), context_.script);
   };
-  if (returns && std::ranges::all_of(steps, only_names)) out_ = nullptr;
-  read_statements(steps);
-  Value result = returns ? evaluate(macro.body.back().value) : Value();
+  bool is_expression = last != nullptr && std::ranges::all_of(steps, only_names);
+  if (!is_expression && out_ == nullptr) fail("{} has statements, so it cannot be called here", definition.name);
+  if (may_return(steps)) {
+    name_hint_ = definition.name;
+    Expr cell = dtype ? load(allocate({}, {*dtype}, std::string("local")).storage, {}) : Expr();
+    if (cell) out_->emplace_back(Store{cell, integer(*dtype, 0)});
+    read_until_return(definition.body, cell);
+    return cell ? cell : Value();
+  }
+  Body* out = std::exchange(out_, is_expression ? nullptr : out_);
+  read_until_return(steps);
+  Value result = last != nullptr ? evaluate(*last) : Value();
   out_ = out;
-  sizes_ = std::move(outer_sizes);
-  return result;
+  return dtype && last != nullptr ? to_scalar(result, *dtype) : result;
 }
 
 Kernel read_kernel(Context& context, const Statement& definition) { return KernelReader(context, definition).run(); }

@@ -2,6 +2,7 @@
 // become conditions.
 #pragma once
 
+#include "frontend/tvmscript/buffer_views.h"
 #include "frontend/tvmscript/evaluator.h"
 #include "frontend/tvmscript/thread_phases.h"
 
@@ -53,9 +54,25 @@ class KernelReader final : public Evaluator {
     ir::Expr first_turn = ir::boolean(true);
   };
 
+  /// What a `return` ends: the kernel, a function read in place, or the turn of one thread.
+  struct Exit {
+    /// A cell that says whether it has happened.
+    ir::Expr taken;
+    /// A cell for the value, if the function gives one.
+    ir::Expr result;
+    int loop_depth = 0;
+  };
+
   // kernel_reader.cpp: statements.
   void read_parameter(const Statement& parameter);
   ir::Body read_body(std::span<const Statement> statements);
+  ir::Body read_thread_body(std::span<const Statement> statements);
+  /// Null unless the statement returns. The syntax is absent if it gives no value.
+  const Syntax* returned(const Statement& statement);
+  bool may_return(std::span<const Statement> statements);
+  /// `statements`, which a `return` among them ends.
+  void read_until_return(std::span<const Statement> statements, const ir::Expr& result = {});
+  void read_return(const Syntax& value);
   void read_statements(std::span<const Statement> statements);
   void read_statement(const Statement& statement, std::span<const Statement> later);
   void read_assignment(const Statement& statement, std::span<const Statement> later);
@@ -65,6 +82,7 @@ class KernelReader final : public Evaluator {
   void read_with(const Statement& statement);
   void read_if(const Statement& statement);
   void read_expression(const Syntax& expression);
+  void read_assertion(const Syntax& condition, const Syntax& message, ir::Location location);
   void read_thread_launch(const Syntax& call, const Syntax& target, std::span<const Statement> body);
   std::vector<LoopRange> loop_ranges(const Syntax& iterator);
   void emit_loops(const std::vector<LoopRange>& ranges, const std::vector<std::string>& names,
@@ -73,18 +91,28 @@ class KernelReader final : public Evaluator {
   ir::Expr pinned(const ir::Expr& value, const std::string& name);
   void bind(const std::string& name, const Value& value) override;
   Value call_function(const Closure& function, const Arguments& call) override;
+  Value read_called_body(const Statement& definition);
 
   // kernel_builtins.cpp: buffers, axes and the other T.* calls that are not intrinsics.
   Value call_builtin(const Arguments& call) override;
+  void prepare_call(const std::string& builtin, const Syntax& call) override;
   Value subscript(const Value& object, const Value& index, ir::Location location) override;
   Value attribute(const Value& object, const std::string& name) override;
   Value access(const KernelBuffer& buffer, const Value& index, ir::Location location, const Value* stored);
-  KernelBuffer allocate(const ir::Exprs& shape, DType dtype, const Value& scope);
-  KernelBuffer alias(const ir::Buffer& storage, const Arguments& call, size_t first);
+  KernelBuffer allocate(const ir::Exprs& shape, ElementType type, const Value& scope);
+  KernelBuffer alias(const Pointer& data, const Arguments& call, size_t first);
   Value buffer_type(const Arguments& call);
   Value match_buffer(const Arguments& call);
   Value alloc_buffer(const Arguments& call);
   Value allocate_pointer(const Arguments& call);
+  Value alloc_scalar(const Arguments& call);
+  Value view(const Arguments& call);
+  Value address(const Arguments& call);
+  Value offset_pointer(const Arguments& call);
+  Value make_array(const Arguments& call);
+  Value make_shape(const Arguments& call);
+  Value call_packed(const Arguments& call);
+  Value vector_access(const Arguments& call);
   Value handle(const Arguments& call);
   Value with_access_flags(const Arguments& call);
   Value axis(const Arguments& call);
@@ -100,7 +128,7 @@ class KernelReader final : public Evaluator {
   Value allocate_constant(const Arguments& call);
   Value call_math_library(const Arguments& call);
   /// A parameter's buffer is dense, so strides and an offset may only name what they are, or say the same.
-  void match_dense_layout(const ir::Buffer& buffer, const Arguments& call);
+  void match_dense_layout(const KernelBuffer& buffer, const Arguments& call, size_t first);
   Value jump(const Arguments& call);
   OpenBlock& open_block(const Arguments& call);
   void add_reduction_axis(OpenBlock& block, const ir::Expr& value, const ir::Expr& start);
@@ -113,11 +141,16 @@ class KernelReader final : public Evaluator {
   std::vector<OpenBlock> blocks_;
   /// By the value that the loop's variable has in the script.
   ir::ExprMap<LoopRange> loops_;
-  /// The first argument of the T.match_buffer being read, where indices mean a region and not an element.
+  /// The first argument of the T.match_buffer or T.address_of being read, where indices mean a region and not an
+  /// element.
   const Syntax* region_expected_at_ = nullptr;
   /// Sizes that T.match_buffer took from regions.
   ir::ExprMap<ir::Expr> region_sizes_;
   int loop_depth_ = 0;
+  Exit exit_;
+  /// How many bound loops are open, and whether a thread has returned inside them.
+  int bound_loop_depth_ = 0;
+  bool thread_has_returned_ = false;
   /// Scalar parameters, and names declared with T.let.
   std::set<std::string> fixed_names_;
   ThreadTags thread_tags_;

@@ -106,7 +106,8 @@ class Lexer {
     std::string name(text_.substr(first, at_ - first));
     bool is_prefix = name.size() <= 2 && name.find_first_not_of("rRbBuUfF") == std::string::npos;
     if (is_prefix && (peek() == '"' || peek() == '\''))
-      return {Token::String, string(name.find_first_of("rR") != std::string::npos, start), start};
+      return {Token::String, string(name.find_first_of("rR") != std::string::npos, start), start,
+              name.find_first_of("fF") != std::string::npos};
     return name.empty() ? symbol(start) : Token{Token::Name, name, start};
   }
 

@@ -15,6 +15,8 @@ struct Token {
   /// For a string, its value.
   std::string text;
   ir::Location location;
+  /// An f-string.
+  bool is_format = false;
 
   /// Whether this is that keyword or symbol.
   bool is(std::string_view spelling) const { return kind != String && text == spelling; }

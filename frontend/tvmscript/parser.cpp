@@ -233,8 +233,14 @@ class ExpressionParser {
     if (peek().kind == Token::Name && !is_keyword(peek())) return name();
     if (peek().kind != Token::String) unexpected("a value");
     Syntax string = make(Syntax::String, "", start);
-    while (peek().kind == Token::String) string.text += take().text;
-    return string;
+    Syntax format = make(Syntax::Format, "", start);
+    bool has_fields = false;
+    while (peek().kind == Token::String) {
+      has_fields |= peek().is_format;
+      format.parts.push_back(make(peek().is_format ? Syntax::Format : Syntax::String, peek().text, start));
+      string.text += take().text;
+    }
+    return has_fields ? format : string;
   }
 
   const Token* next_ = nullptr;

@@ -64,6 +64,10 @@ Value reshape(const Arguments& call) {
   for (const Value& given : std::span(call.positional).subspan(1)) {
     for (const Value& extent : to_items(given)) shape.push_back(to_integer(extent));
   }
+  if (auto inferred = std::ranges::find(shape, -1); inferred != shape.end()) {
+    *inferred = 1;
+    *inferred = source.size() / std::max<int64_t>(checked_size_bytes(DType::UInt8, shape), 1);
+  }
   if (checked_size_bytes(source.dtype(), shape) != source.size_bytes())
     fail("cannot reshape {} elements to {}", source.size(), type_text(source.dtype(), shape));
   Tensor result = Tensor::empty(source.dtype(), shape);
@@ -135,6 +139,12 @@ std::optional<Value> call_python(const Arguments& call) {
 std::optional<Value> python_constant(const std::string& name) {
   if (name == "True" || name == "False") return Value(name == "True");
   if (name == "None") return Value();
+  static const std::map<std::string, int64_t> kShapeCodes = {
+      {"MatchShapeCode.ASSERT_EQUAL_TO_IMM", 0},  {"MatchShapeCode.STORE_TO_HEAP", 1}, {"MatchShapeCode.NO_OP", 2},
+      {"MatchShapeCode.ASSERT_EQUAL_TO_LOAD", 3}, {"MakeShapeCode.USE_IMM", 0},        {"MakeShapeCode.LOAD_SHAPE", 1}};
+  for (const auto& [code, number] : kShapeCodes) {
+    if (name.ends_with(code)) return Value(number);
+  }
   // TVM prints inf and nan bare among an operator's attributes.
   std::string bare = name.starts_with("np.") || name.starts_with("math.") ? name.substr(name.find('.') + 1) : name;
   if (bare == "inf") return Value(HUGE_VAL);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/tvmscript/graph_reader.h"
+#include "frontend/tvmscript/runtime_sorts.h"
 #include "kernels/ops/operator.h"
 
 namespace weft::tvmscript {
@@ -13,7 +14,8 @@ namespace {
 
 bool is_supported(const std::string& name) {
   bool is_operator = name.starts_with("R.") && ops::operators().contains(name.substr(2));
-  return is_operator || intrinsics().contains(name) || is_kernel_builtin(name) || is_graph_builtin(name);
+  return is_operator || intrinsics().contains(name) || is_kernel_builtin(name) || is_graph_builtin(name) ||
+         name == "T.IndexMap.AXIS_SEPARATOR";
 }
 
 // Calls whose arguments only annotate, and are never evaluated.
@@ -40,7 +42,12 @@ void check_vocabulary(const Context& context) {
   for (const Statement& function : context.script.module.body) {
     if (function.kind != Statement::Def) continue;
     walk(function, [&](const Syntax& syntax) {
-      if (syntax.kind == Syntax::Call) return !is_ignored(context.script.resolve(dotted_name(syntax.parts[0])));
+      if (syntax.kind == Syntax::Call) {
+        std::string callee = context.script.resolve(dotted_name(syntax.parts[0]));
+        if (callee == "T.call_packed" && (syntax.parts.size() < 2 || !is_runtime_sort(syntax.parts[1].text)))
+          report(syntax, callee);
+        return !is_ignored(callee);
+      }
       if (syntax.kind == Syntax::String && is_small_float(syntax.text)) report(syntax, "the dtype " + syntax.text);
       if (syntax.kind == Syntax::Keyword) return syntax.text != "annotations";
       std::string name = syntax.kind == Syntax::Attribute ? context.script.resolve(dotted_name(syntax)) : "";

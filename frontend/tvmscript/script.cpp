@@ -25,6 +25,11 @@ const std::vector<std::pair<std::string_view, std::string_view>> kNamespaces = {
     {"T.op", "T"},
     {"T.function", "T.prim_func"},
     {"T.Tensor", "T.Buffer"},
+    {"T.alloc_tensor", "T.alloc_buffer"},
+    {"T.sblock_alloc_tensor", "T.alloc_buffer"},
+    {"T.decl_tensor", "T.decl_buffer"},
+    {"T.match_tensor", "T.match_buffer"},
+    {"tvm.topi", "topi"},
     {"tvm.relax.op", "R"},
     {"tvm.relax", "R"},
     {"tvm.tirx", "T"},
@@ -33,9 +38,9 @@ const std::vector<std::pair<std::string_view, std::string_view>> kNamespaces = {
 };
 
 // What these names mean in a file that does not import them.
-const std::map<std::string, std::string> kUsualImports = {{"T", "T"},       {"R", "R"},   {"I", "I"},    {"tvm", "tvm"},
-                                                          {"relax", "R"},   {"tir", "T"}, {"tirx", "T"}, {"np", "np"},
-                                                          {"math", "math"}, {"Ts", "T"},  {"Tx", "T"}};
+const std::map<std::string, std::string> kUsualImports = {
+    {"T", "T"},    {"R", "R"},   {"I", "I"},       {"tvm", "tvm"}, {"relax", "R"}, {"tir", "T"},
+    {"tirx", "T"}, {"np", "np"}, {"math", "math"}, {"Ts", "T"},    {"Tx", "T"},    {"topi", "topi"}};
 
 std::string take_dotted(const Token*& token) {
   std::string path;
@@ -213,6 +218,16 @@ class Finder {
     }
   }
 
+  void note_helper(size_t line, size_t end) {
+    // The function around the module is not one.
+    auto is_outside = [&](const Line& later) { return later.indent <= lines_[line].indent; };
+    if (std::ranges::none_of(std::span(lines_).subspan(line + 1, end - line), is_outside)) return;
+    try {
+      script_.outer_functions.push_back(parse_statement(lines_, line));
+    } catch (const ir::LocatedError&) {  // NOLINT(bugprone-empty-catch): host code may use any Python
+    }
+  }
+
   // Reads the lines before `end` that are in the scopes around it.
   void read_constants(size_t end) {
     std::vector<bool> around(end);
@@ -227,6 +242,7 @@ class Finder {
       bool opens_elsewhere = i + 1 < end && !around[i + 1];
       if (around[i]) in_other_scope = opens_elsewhere && (first.is("def") || first.is("class") || first.is("async"));
       if (!in_other_scope) read_line(i, around[i]);
+      if (around[i] && first.is("def") && (i == 0 || !lines_[i - 1].tokens[0].is("@"))) note_helper(i, end);
     }
     for (const std::string& name : ambiguous_) script_.constants[name] = {};
     for (const Found& found : functions_) {
@@ -259,19 +275,23 @@ std::string Script::resolve(const std::string& dotted) const {
   return found != imports.end() ? usual_spelling(found->second + dotted.substr(dot)) : "";
 }
 
-std::string Script::role_of(const Statement& definition) const {
+std::string Script::decoration_of(const Statement& definition) const {
   for (const Syntax& decorator : definition.decorators) {
-    std::string role = resolve(dotted_name(decorator.kind == Syntax::Call ? decorator.parts[0] : decorator));
-    auto is_scalar = [&](const Statement& annotated) {
-      std::string type = resolve(dotted_name(annotated.annotation));
-      return type.starts_with("T.") && parse_dtype(type.substr(2));
-    };
-    if (role == "T.prim_func" && is_scalar(definition) && std::ranges::all_of(definition.parameters, is_scalar))
-      return "R.function";
-    if (role == "T.inline" || role == "R.macro") return "T.macro";
-    if (role.starts_with("T.") || role.starts_with("R.") || role.starts_with("I.")) return role;
+    std::string name = resolve(dotted_name(decorator.kind == Syntax::Call ? decorator.parts[0] : decorator));
+    if (name.starts_with("T.") || name.starts_with("R.") || name.starts_with("I.")) return name;
   }
   return "";
+}
+
+std::string Script::role_of(const Statement& definition) const {
+  std::string role = decoration_of(definition);
+  auto is_scalar = [&](const Statement& annotated) {
+    std::string type = resolve(dotted_name(annotated.annotation));
+    return type.starts_with("T.") && parse_dtype(type.substr(2));
+  };
+  if (role == "T.prim_func" && is_scalar(definition) && std::ranges::all_of(definition.parameters, is_scalar))
+    return "R.function";
+  return role == "T.inline" || role == "R.macro" ? "T.macro" : role;
 }
 
 Script find_script(std::string_view text, const std::string& module_name) { return Finder(text).run(module_name); }

@@ -15,11 +15,13 @@ struct Script {
   std::map<std::string, std::string> imports;
   /// What the host code last assigned to each name, in the scopes around the module. Absent if that cannot be told.
   std::map<std::string, Syntax> constants;
-  /// Decorated functions outside the class, such as macros.
+  /// The functions outside the class that it can see: macros, and helpers in plain Python.
   std::vector<Statement> outer_functions;
 
   /// The usual spelling of a dotted name that starts with an import, such as "T.exp"; otherwise empty.
   std::string resolve(const std::string& dotted) const;
+  /// The decorator of TVM's on a function, or empty.
+  std::string decoration_of(const Statement& definition) const;
   /// What a function is decorated as: "T.prim_func", "R.function", "T.macro", or empty. A T.prim_func from scalars to
   /// a scalar counts as an R.function.
   std::string role_of(const Statement& definition) const;

@@ -16,6 +16,8 @@ struct Syntax {
     Name,
     Number,
     String,
+    /// Strings written side by side, one of which is an f-string. Each of those is a Format with no parts.
+    Format,
     /// parts[0].text
     Attribute,
     /// parts[0](parts[1], ...)

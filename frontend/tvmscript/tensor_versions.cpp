@@ -9,7 +9,9 @@ TensorVersions::Version& TensorVersions::version_of(const Buffer& tensor) {
 }
 
 Value TensorVersions::current(const Value& value) const {
-  if (writes_.empty()) return value;
+  if (writes_.empty() && replacements_.empty()) return value;
+  if (value.as<Buffer>() && replacements_.contains(*value.as<Buffer>()))
+    return current(replacements_.at(*value.as<Buffer>()));
   if (const auto* sequence = value.as<Sequence>()) {
     Sequence updated{{}, sequence->kind};
     for (const Value& item : sequence->items) updated.items.push_back(current(item));

@@ -17,6 +17,8 @@ class TensorVersions {
   void alias(const ir::Buffer& view, const ir::Buffer& source);
   /// The tensor that holds `tensor` after a write.
   ir::Buffer write(const ir::Buffer& tensor);
+  /// From now on, the names of `tensor` stand for `value`.
+  void replace(const ir::Buffer& tensor, const Value& value) { replacements_[tensor] = value; }
   /// Refuses further writes to the tensors that exist now. For code whose writes would not be seen after it.
   void protect_existing();
 
@@ -33,6 +35,7 @@ class TensorVersions {
   Version& version_of(const ir::Buffer& tensor);
 
   std::unordered_map<ir::Buffer, Version> versions_;
+  std::unordered_map<ir::Buffer, Value> replacements_;
   std::unordered_map<ir::Buffer, int> writes_;
   std::unordered_map<ir::Buffer, ir::ExprMap<ir::Buffer>> memory_in_storage_;
   int64_t first_writable_serial_ = 0;

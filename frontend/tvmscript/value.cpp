@@ -29,6 +29,7 @@ std::string describe(const Value& value) {
   if (value.as<BufferRegion>() || value.as<Slice>()) return "a slice";
   if (value.as<Closure>() || value.as<FunctionParameter>()) return "a function";
   if (value.as<Pointer>()) return "a handle";
+  if (value.as<ShapeHeap>()) return "the shape heap";
   if (value.as<Dict>()) return "a dict";
   if (value.as<Tensor>()) return "an array";
   return value.as<ThisModule>() ? "the module" : "a type";

@@ -8,6 +8,9 @@
 
 namespace weft::tvmscript {
 
+constexpr int64_t kLongestSequence = 1 << 20;
+constexpr int64_t kMostLanes = 1024;
+
 struct Value;
 struct Scope;
 
@@ -74,7 +77,12 @@ struct KernelBuffer {
   ir::Buffer storage;
   DType dtype = DType::Float32;
   ir::Exprs shape;
-  /// From this buffer's indices to the storage's. Empty if they are the same.
+  /// Of a vector dtype.
+  int lanes = 1;
+  /// Where in the storage `A.data` points.
+  ir::Expr origin_bytes = 0;
+  /// From this buffer's indices to the storage's, or to a byte of it if their widths differ. Empty if they are the
+  /// same.
   std::function<ir::Exprs(const ir::Exprs&)> locate;
   /// For each lane, whether a vector access touches memory. Empty if all do.
   ir::Exprs mask;
@@ -90,6 +98,12 @@ struct BufferRegion {
 /// `A.data`, the result of T.allocate, or a `T.handle` parameter. A handle has no storage until it is matched.
 struct Pointer {
   std::shared_ptr<ir::Buffer> storage;
+  ir::Expr offset_bytes = 0;
+};
+
+/// The sizes that a lowered graph function has stored, by slot.
+struct ShapeHeap {
+  std::shared_ptr<std::map<int64_t, ir::Expr>> slots = std::make_shared<std::map<int64_t, ir::Expr>>();
 };
 
 /// A kernel's variable that is assigned more than once.
@@ -100,7 +114,7 @@ struct MutableScalar {
 /// An Expr is a scalar of TVM's, with a dtype; a Buffer is a tensor of the graph.
 struct Value : std::variant<std::monostate, bool, int64_t, double, std::string, ir::Expr, ir::Buffer, Sequence, Dict,
                             Slice, Builtin, Closure, ThisModule, UnnamedSize, Type, KernelBuffer, BufferRegion, Pointer,
-                            MutableScalar, Tensor, FunctionParameter> {
+                            MutableScalar, Tensor, FunctionParameter, ShapeHeap> {
   using variant::variant;
 
   template <class T>

@@ -38,7 +38,7 @@ Results take(OpCall& op) {
     if (mode == "wrap") return element(floor_mod(index, extent));
     if (mode == "clip") return element(clamped(index, extent));
     if (mode == "nan") return if_then_else(is_within(index, extent), element(index), real(x->dtype, NAN));
-    return element(index);
+    return element(indices && !is_signed(indices->dtype) ? index : from_either_end(index, extent));
   });
 }
 

@@ -43,6 +43,53 @@ struct Form {
 };
 
 const std::vector<Form> kForms = {
+    {"emit_te takes topi's functions, and lambdas",
+     R"(
+  def main(x: V):
+    square = R.emit_te(topi.multiply, x, x, primfunc_name_hint="square")
+    return R.emit_te(lambda a, b: a - b, square, R.emit_te(topi.full, (2,), "int32", 5)))",
+     {-4, -1}},
+    {"a shape heap is followed through its kernel",
+     R"(
+  def main(x: R.Tensor(("n",), "int32")):
+    heap = R.call_builtin_with_ctx("vm.builtin.alloc_shape_heap", [2], ty_args=[R.Tensor(ndim=1, dtype="int64")])
+    R.call_packed("vm.builtin.check_tensor_info", x, 1, R.dtype("int32"), "")
+    R.call_packed("vm.builtin.match_shape", x, heap, 1, 1, 0, "")
+    M.sizes(heap)
+    return R.call_packed("vm.builtin.make_shape", heap, 2, 0, 7, 1, 1, ty_args=[R.Shape(ndim=2)])
+  @T.prim_func(private=True)
+  def sizes(heap: T.Buffer(2, "int64")):
+    heap[1] = heap[0] * heap[0] + 1)",
+     {7, 5}},
+    {"an object opens into the tuple that it is matched to",
+     R"(
+  def main(both: R.Object):
+    pair = R.match_cast(both, R.Tuple(V, R.Prim("int64")))
+    return pair[0] + both[0], both[1])",
+     {2, 4, 3},
+     2},
+    {"a tensor of unknown rank tells its rank and extents",
+     R"(
+  def main(x: R.Tensor, axis: R.Prim("int64")):
+    return x.ndim, x.shape[axis - 3], R.shape([5, 6, 7, 8])[axis])",
+     {1, 2, 8},
+     2},
+    {"an index map may take all its indices at once",
+     R"(
+  def main(x: V):
+    grid = R.const(np.arange(4).reshape(-1, 2))
+    return R.layout_transform(grid, lambda *i: (i[1], tir.IndexMap.AXIS_SEPARATOR, i[0])) + x)",
+     {1, 4, 2, 5}},
+    {"a negative index of take counts from the end",
+     R"(
+  def main(x: V):
+    return R.take(x, -x, axis=0), R.take(x, R.const(-1), axis=0))",
+     {2, 1, 2}},
+    {"an old pooling gives its layout straight after ceil_mode",
+     R"(
+  def main(x: V):
+    return R.nn.max_pool1d(R.reshape(x, (1, 2, 1)), 2, 1, 0, 1, False, "NWC"))",
+     {2}},
     {"a closure keeps the values at its definition",
      R"(
   def main(x: V):
@@ -229,6 +276,14 @@ TEST(Metadata, MissingOrDamagedIsAnError) {
   EXPECT_THAT(error_in(with_metadata(R"({"root": 9, "nodes": []})")), HasSubstr("damaged"));
   for (size_t length = 0; length + 4 < kTensor.size(); ++length)
     EXPECT_THAT(error_in(with_metadata(old_metadata(kTensor.substr(0, length)))), HasSubstr("damaged"));
+}
+
+TEST_P(RelaxForms, AResultIsCheckedAgainstItsStatedType) {
+  std::string script = module_of(R"(
+  def main(x: R.Tensor(("n",), "int32")) -> R.Tensor((2,), "int32"):
+    return x + x)");
+  EXPECT_THAT(values_of(run(script, {int32s({1, 2})})[0]), ElementsAre(2, 4));
+  EXPECT_THAT(error_from([&] { run(script, {int32s({1, 2, 3})}); }), HasSubstr("expected a tensor int32[2]"));
 }
 
 TEST(RelaxErrors, OneNamesAllThatIsUnsupported) {

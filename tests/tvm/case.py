@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 
 FORMS = ("written", "legalized", "fused")
-LOWERED_FORMS = ("grouped", "lifted", "allocated", "planned")
-SCHEDULED_FORMS = ("dlight", "default_gpu")
+LOWERED_FORMS = ("grouped", "lifted", "allocated", "planned", "sized")
+DLIGHT_FORMS = ("dlight", "reduced", "compacted", "flattened", "synchronised")
+SCHEDULED_FORMS = (*DLIGHT_FORMS, "default_gpu")
 
 
 class Input:

@@ -4,7 +4,6 @@ import numpy as np
 from case import Case, f16, f32, f64, i8, i32, i64, u8
 
 WITH_NAN = f32(2, 4, values=[1, np.nan, 3, np.nan, -np.inf, -np.inf, -np.inf, -np.inf])
-# TVM legalizes a median to a call of its own runtime.
 WRITTEN = ("written",)
 
 CASES = [
@@ -32,9 +31,9 @@ CASES = [
     ),
     Case("R.argmax(a, 1)", WITH_NAN, reference=lambda a: a.argmax(1), forms=WRITTEN),
     Case("R.argmin(a, 1)", WITH_NAN, reference=lambda a: a.argmin(1), forms=WRITTEN),
-    Case("R.median(a, [1])", f32(3, 8), forms=WRITTEN),
-    Case("R.median(a, [0], True)", i32(41, 2), forms=WRITTEN),
-    Case("R.median(a)", f32(5, 9), forms=WRITTEN),
+    Case("R.median(a, [1])", f32(3, 8)),
+    Case("R.median(a, [0], True)", i32(41, 2)),
+    Case("R.median(a)", f32(5, 9)),
     Case("R.median(a, [0, 2])", f32(3, 2, "n=5"), reference=lambda a: np.median(a, (0, 2)), forms=WRITTEN),
     Case("R.median(a)", WITH_NAN, reference=np.median, forms=WRITTEN),
     Case("R.collapse_sum_to(a, (3, 1))", f32(2, 3, 4)),

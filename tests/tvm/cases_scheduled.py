@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from case import SCHEDULED_FORMS, Case, f16, f32, i32
+from case import DLIGHT_FORMS, SCHEDULED_FORMS, Case, f16, f32, i32
 
 Scheduled = partial(Case, forms=SCHEDULED_FORMS)
 # This TVM's DefaultGPUSchedule fails on a kernel that allocates buffers.
-Dlight = partial(Case, forms=("dlight",))
+Dlight = partial(Case, forms=DLIGHT_FORMS)
 
 CASES = [
     Scheduled("R.matmul(a, b)", f32(37, 20), f32(20, 70), name="scheduled_matmul"),

@@ -73,6 +73,30 @@ def schedule_by_default(module: tvm.IRModule) -> tvm.IRModule:
         return tvm.s_tir.transform.DefaultGPUSchedule()(legalized)
 
 
+def after_kernel_passes(earlier: Callable, names: str) -> Callable:
+    """Applies the passes of those names, which lower kernels, to what `earlier` gives."""
+    arguments = {"BindTarget": [GPU], "NarrowDataType": [32], "ThreadSync": ["shared"]}
+    passes = [
+        (getattr(tvm.s_tir.transform, name, None) or getattr(tvm.tirx.transform, name))(*arguments.get(name, []))
+        for name in names.split()
+    ]
+    return lambda module: tvm.transform.Sequential(passes)(earlier(module))
+
+
+def dispatch_sorts(module: tvm.IRModule) -> tvm.IRModule:
+    with CPU:
+        return relax.backend.DispatchSortScan()(module)
+
+
+plan = after(allocate, "StaticPlanBlockMemory LowerAllocTensor KillAfterLastUse LowerRuntimeBuiltin")
+reduce_across_threads = after_kernel_passes(schedule_with_dlight, "BindTarget LowerCrossThreadReduction")
+compact = after_kernel_passes(
+    reduce_across_threads,
+    "LowerInitBlock PlanAndUpdateBufferAllocationLocation ConvertBlocksToOpaque LiftThreadBinding "
+    "CompactBufferAllocation UnifyThreadBinding LowerMatchBuffer StmtSimplify LowerOpaqueBlock",
+)
+flatten_buffers = after_kernel_passes(compact, "FlattenBuffer")
+
 TRANSFORMS = {
     "written": lambda module: module,
     "legalized": legalize,
@@ -80,8 +104,16 @@ TRANSFORMS = {
     "grouped": group,
     "lifted": lift,
     "allocated": allocate,
-    "planned": after(allocate, "StaticPlanBlockMemory LowerAllocTensor KillAfterLastUse LowerRuntimeBuiltin"),
+    "planned": plan,
+    "sized": after(plan, "ComputePrimValue VMShapeLower"),
+    "dispatched": dispatch_sorts,
     "dlight": schedule_with_dlight,
+    "reduced": reduce_across_threads,
+    "compacted": compact,
+    "flattened": flatten_buffers,
+    "synchronised": after_kernel_passes(
+        flatten_buffers, "NarrowDataType VectorizeLoop InjectVirtualThread StorageRewrite CommonSubexprElim ThreadSync"
+    ),
     "default_gpu": schedule_by_default,
 }
 
