@@ -15,6 +15,15 @@ namespace {
 
 constexpr int kDeepestNesting = 600;
 
+// As `@T.macro(hygienic=False)` asks.
+bool sees_callers_names(const Statement& definition) {
+  return std::ranges::any_of(definition.decorators, [](const Syntax& decorator) {
+    return std::ranges::any_of(decorator.parts, [](const Syntax& option) {
+      return option.kind == Syntax::Keyword && option.text == "hygienic" && option.parts[0].text == "False";
+    });
+  });
+}
+
 Value parse_number(std::string text) {
   std::erase(text, '_');
   int base = 10;
@@ -177,8 +186,11 @@ Value Evaluator::call(const Value& callee, Arguments arguments) {
     return call_builtin(arguments);
   }
   if (!callee.as<Closure>()) return call_external(callee, arguments);
-  const Closure& function = *callee.as<Closure>();
-  if (function.definition != nullptr) return call_function(function, arguments);
+  Closure function = *callee.as<Closure>();
+  if (function.definition != nullptr) {
+    if (sees_callers_names(*function.definition)) function.scope = scope_;
+    return call_function(function, arguments);
+  }
   Nested scope(*this, function.scope);
   std::span<const Syntax> parameters(function.lambda->parts.begin(), function.lambda->parts.end() - 1);
   assign({Syntax::Tuple, "", {parameters.begin(), parameters.end()}, arguments.location},

@@ -62,7 +62,7 @@ const std::map<std::string_view, GraphReader::Handler>& GraphReader::builtins() 
                ' '),
          nullptr},
         // Weft places tensors itself.
-        {split("R.device R.cpu R.cuda R.gpu R.rocm R.metal R.vulkan R.opencl R.webgpu R.VDevice I.vdevice "
+        {split("R.device R.cpu R.cuda R.gpu R.rocm R.metal R.vulkan R.opencl R.webgpu R.VDevice R.vdevice I.vdevice "
                "I.lookup_vdevice tvm.cpu tvm.cuda tvm.device tvm.ir.VDevice",
                ' '),
          nullptr},
@@ -264,6 +264,10 @@ Value GraphReader::emit_te(const Arguments& given) {
                          {"R.full",
                           given.location,
                           {inner.required(0, "shape"), inner.required(2, "fill_value"), inner.required(1, "dtype")}});
+  }
+  if (name == "topi.trilu") {
+    std::string part = expect<bool>(inner.required(2, "upper"), "True or False") ? "triu" : "tril";
+    return call_operator(part, {"R." + part, given.location, {inner.required(0, "data"), inner.required(1, "k")}});
   }
   std::optional<std::string> known = name.starts_with("topi.") ? operator_for_topi(name.substr(5)) : std::nullopt;
   if (!known) fail("R.emit_te is not supported for {}; write it as an operator or a T.prim_func", name);

@@ -85,15 +85,23 @@ bool GraphReader::is_ignored(const Syntax& syntax) {
   return known != builtins().end() && known->second == nullptr;
 }
 
+// TVM took no notice of a wrong annotation on a binding until late 2024, so modules of that time have them.
+Value GraphReader::annotated(const Value& value, const Statement& statement) {
+  Type stated = evaluate_type(statement.annotation);
+  try {
+    return match(value, stated, statement.location, false);
+  } catch (const Error& error) {
+    context_.warn(statement.annotation.location, str("{}; following the value", error.what()));
+    return value;
+  }
+}
+
 void GraphReader::read_assignment(const Statement& statement) {
   name_hint_ = statement.target.text;
   if (!statement.value) fail("expected '=' and a value");
   Value value = is_ignored(statement.value) ? Value() : evaluate(statement.value);
   if (!statement.name.empty()) value = operate(statement.name, {evaluate(statement.target), value}, statement.location);
-  if (statement.annotation && !value.as<Closure>() && !value.as<UnnamedSize>()) {
-    located_at(statement.annotation.location,
-               [&] { value = match(value, evaluate_type(statement.annotation), statement.location, false); });
-  }
+  if (statement.annotation && !value.as<Closure>() && !value.as<UnnamedSize>()) value = annotated(value, statement);
   assign(statement.target, value);
   watch(statement.target, statement.location);
 }

@@ -70,6 +70,7 @@ class GraphReader final : public Evaluator {
   // graph_reader.cpp: statements.
   /// The value returned, if the statements end by returning.
   std::optional<Value> read_statements(std::span<const Statement> statements);
+  Value annotated(const Value& value, const Statement& statement);
   void read_assignment(const Statement& statement);
   void watch(const Syntax& target, ir::Location location);
   std::optional<Value> read_if(const Statement& statement, std::span<const Statement> later);

@@ -475,13 +475,15 @@ Value KernelReader::read_called_body(const Statement& definition) {
       std::span(definition.body).first(definition.body.size() - (last != nullptr ? 1 : 0));
   std::string stated = context_.script.resolve(dotted_name(definition.annotation));
   std::optional<DType> dtype = parse_dtype(stated.starts_with("T.") ? stated.substr(2) : "");
+  bool is_plain_python = context_.script.decoration_of(definition).empty();
   // A function that only names the parts of its result is one expression, and so can stand under a condition.
   auto only_names = [&](const Statement& step) {
     if (step.kind == Statement::Expression)
       return step.value.kind == Syntax::String || builtin_called(step.value) == "T.func_attr";
     return step.kind == Statement::Assign && step.target.kind == Syntax::Name &&
            !builtins().contains(builtin_called(step.value)) &&
-           !is_reassigned(step.target.text, steps.subspan(&step - steps.data() + 1), context_.script);
+           (is_plain_python ||
+            !is_reassigned(step.target.text, steps.subspan(&step - steps.data() + 1), context_.script));
   };
   bool is_expression = last != nullptr && std::ranges::all_of(steps, only_names);
   if (!is_expression && out_ == nullptr) fail("{} has statements, so it cannot be called here", definition.name);
@@ -493,7 +495,17 @@ Value KernelReader::read_called_body(const Statement& definition) {
     return cell ? cell : Value();
   }
   Body* out = std::exchange(out_, is_expression ? nullptr : out_);
-  read_until_return(steps);
+  if (is_expression && is_plain_python) {
+    // Python binds the name anew, whatever it stood for before.
+    for (const Statement& step : steps) {
+      if (step.kind != Statement::Assign) continue;
+      Value value = evaluate(step.value);
+      bind(step.target.text,
+           step.name.empty() ? value : operate(step.name, {evaluate(step.target), value}, step.location));
+    }
+  } else {
+    read_until_return(steps);
+  }
   Value result = last != nullptr ? evaluate(*last) : Value();
   out_ = out;
   return dtype && last != nullptr ? to_scalar(result, *dtype) : result;

@@ -30,6 +30,11 @@ const std::vector<std::pair<std::string_view, std::string_view>> kNamespaces = {
     {"T.decl_tensor", "T.decl_buffer"},
     {"T.match_tensor", "T.match_buffer"},
     {"tvm.topi", "topi"},
+    {"tvm.ir.TupleType", "R.Tuple"},
+    {"R.TupleStructInfo", "R.Tuple"},
+    {"R.ObjectStructInfo", "R.Object"},
+    {"R.ShapeStructInfo", "R.Shape"},
+    {"R.PrimStructInfo", "R.Prim"},
     {"tvm.relax.op", "R"},
     {"tvm.relax", "R"},
     {"tvm.tirx", "T"},
@@ -262,6 +267,8 @@ class Finder {
 }  // namespace
 
 std::string usual_spelling(std::string path) {
+  if (constexpr std::string_view kSplitPackage = "tvm_tirx"; path.starts_with(kSplitPackage))
+    path.replace(0, kSplitPackage.size(), "tvm");
   for (const auto& [prefix, usual] : kNamespaces) {
     if (path == prefix || path.starts_with(std::string(prefix) + "."))
       return std::string(usual) + path.substr(prefix.size());

@@ -132,6 +132,20 @@ const std::vector<Row> kRows = {
      {2, 1, 3, 1, 3, 0, 0, 1},
      "def array(x, first, *shape):\n"
      "  return T.tvm_stack_make_array(x.data, T.tvm_stack_make_shape(*shape), 0, 2, 0, first)"},
+    {"plain Python gives a name a new value, and a new dtype",
+     R"(
+    for i in range(8):
+      b[i] = widened(widened(a[i])))",
+     {11300, 11100, 11400, 11100, 11500, 11900, 11200, 11600},
+     "def widened(x):\n  y = T.int8(100)\n  y = y.astype('int32') * 10\n  y += x * 10\n  x = y\n  return x"},
+    {"a macro sees its caller's names only if it asks to",
+     R"(
+    for step in range(1, 3):
+      b[step] = hygienic(a)
+      b[step + 4] = open_to_caller(a))",
+     {-1, 9, 9, -1, -1, 1, 4, -1},
+     "step = 5\n@T.macro\ndef hygienic(x):\n  return x[step]\n"
+     "@T.macro(hygienic=False)\ndef open_to_caller(x):\n  return x[step]"},
 };
 
 std::string module_of(const std::string& body, const std::string& host_code = "") {

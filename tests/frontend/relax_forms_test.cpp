@@ -49,6 +49,11 @@ const std::vector<Form> kForms = {
     square = R.emit_te(topi.multiply, x, x, primfunc_name_hint="square")
     return R.emit_te(lambda a, b: a - b, square, R.emit_te(topi.full, (2,), "int32", 5)))",
      {-4, -1}},
+    {"emit_te keeps the triangle that topi.trilu names",
+     R"(
+  def main(x: V):
+    return R.sum(R.emit_te(topi.trilu, R.broadcast_to(x, (2, 2)), 0, upper=False), axis=0))",
+     {2, 2}},
     {"a shape heap is followed through its kernel",
      R"(
   def main(x: R.Tensor(("n",), "int32")):
@@ -80,6 +85,12 @@ const std::vector<Form> kForms = {
     grid = R.const(np.arange(4).reshape(-1, 2))
     return R.layout_transform(grid, lambda *i: (i[1], tir.IndexMap.AXIS_SEPARATOR, i[0])) + x)",
      {1, 4, 2, 5}},
+    {"a binding follows its value over a wrong annotation",
+     R"(
+  def main(x: V):
+    y: R.Tensor((3,), "int32") = x + x
+    return y)",
+     {2, 4}},
     {"a negative index of take counts from the end",
      R"(
   def main(x: V):
