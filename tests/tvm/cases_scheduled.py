@@ -7,13 +7,13 @@ from case import DLIGHT_FORMS, SCHEDULED_FORMS, Case, f16, f32, i32
 Scheduled = partial(Case, forms=SCHEDULED_FORMS)
 # This TVM's DefaultGPUSchedule fails on a kernel that allocates buffers.
 Dlight = partial(Case, forms=DLIGHT_FORMS)
+# This TVM's own passes fail on the way to the last form of these.
+Matmul = partial(Case, forms=tuple(form for form in SCHEDULED_FORMS if form != "synchronised"), name="scheduled_matmul")
 
 CASES = [
-    Scheduled("R.matmul(a, b)", f32(37, 20), f32(20, 70), name="scheduled_matmul"),
-    Scheduled("R.nn.relu(R.add(R.matmul(a, b), c))", f32(1, "n=9", 32), f32(32, 64), f32(64), name="scheduled_matmul"),
-    Scheduled(
-        "R.linear(a, b, out_dtype='float32')", f16(2, 16, 32), f16(24, 32), tolerance=1e-4, name="scheduled_matmul"
-    ),
+    Matmul("R.matmul(a, b)", f32(37, 20), f32(20, 70)),
+    Matmul("R.nn.relu(R.add(R.matmul(a, b), c))", f32(1, "n=9", 32), f32(32, 64), f32(64)),
+    Matmul("R.linear(a, b, out_dtype='float32')", f16(2, 16, 32), f16(24, 32), tolerance=1e-4),
     Scheduled("R.linear(a, b)", f32(1, 256), f32(64, 256), name="scheduled_gemv"),
     Scheduled("R.matmul(a, b)", f32(1, 128), f32(128, 96), name="scheduled_gemv"),
     Scheduled("R.matmul(a, R.permute_dims(b, [0, 2, 1]))", f32(2, 1, 64), f32(2, "n=19", 64), name="scheduled_gemv"),

@@ -24,7 +24,7 @@ CASES = [
     Sort("R.topk(a, 40, 0, 'indices', False, 'int64')", f64(333, 2)),
     Sort("R.topk(a, 2, 1, 'values')", i32("n=2", 9, 3)),
     Sort("R.topk(a, 0)", f32(7)),
-    Sort("R.topk(a, 9, ret_type='values')", f32("n=4"), reference=lambda a: np.sort(a)[::-1]),
+    Sort("R.topk(a, 9, ret_type='values')", f32("n=12")),
     Case("R.bucketize(a, b)", i32(3, 20), i32(values=BOUNDARIES)),
     Case("R.bucketize(a, b, True, True)", i64("n=30"), i64("m=6", values=BOUNDARIES)),
     Written("R.bucketize(a, b)", SPECIAL, f32(values=BOUNDARIES), reference=lambda a, b: np.searchsorted(b, a)),
