@@ -506,8 +506,8 @@ Value KernelReader::read_called_body(const Statement& definition) {
   } else {
     read_until_return(steps);
   }
-  Value result = last != nullptr ? evaluate(*last) : Value();
   out_ = out;
+  Value result = last != nullptr ? evaluate(*last) : Value();
   return dtype && last != nullptr ? to_scalar(result, *dtype) : result;
 }
 

@@ -69,7 +69,7 @@ const std::vector<Row> kRows = {
     bytes[0], bytes[1], bytes[2], bytes[3] = 2, 1, 0, 0
     wide = T.decl_buffer(4, "int64", data=b.data)
     wide[1] = T.decl_buffer(4, "int64", data=a.data)[2] + 1
-    b[4] = a.view("int16")[2])",
+    b[4] = a.view("int16")[4])",
      {258, -1, 6, 9, 4, -1, -1, -1}},
     {"padding between rows shows through a flat view",
      R"(
