@@ -14,9 +14,6 @@ using namespace ir;
 
 namespace {
 
-// Output past the last-level cache is evicted before it is used. Streaming it saves reading each line first.
-constexpr int64_t kStreamingBytes = 32 << 20;
-
 // Swaps ever smaller blocks between pairs of vectors, which leaves the square transposed.
 void transpose_square(Exprs& vectors, Body& out) {
   auto side = static_cast<int>(vectors.size());

@@ -10,6 +10,8 @@ namespace weft::passes {
 constexpr int64_t kTaskOperations = 1 << 17;
 /// Enough to keep sixteen cores busy. It is fixed, so that the order of a sum does not depend on the machine.
 constexpr int64_t kEnoughTasks = 16;
+/// Output past the last-level cache is evicted before it is used. Streaming it saves reading each line first.
+constexpr int64_t kStreamingBytes = 32 << 20;
 
 /// The lanes that fill a vector with the widest type in `body`, but no more than there are in a run of `count`.
 int lanes_for(const ir::Body& body, int vector_bytes, const ir::Expr& count);

@@ -13,8 +13,6 @@ using namespace ir;
 
 namespace {
 
-// Output past the last-level cache is evicted before it is used. Streaming it saves reading each line first.
-constexpr int64_t kStreamingBytes = 32 << 20;
 // Larger bodies fill the pipeline with one vector at a time.
 constexpr int64_t kSmallBodyOperations = 24;
 constexpr int kMostVectorsAtOnce = 4;
