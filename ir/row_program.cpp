@@ -25,11 +25,11 @@ class FoldReader {
     return std::nullopt;
   }
 
- private:
   bool is_free(const Expr& expr) const {
     return !any_node(expr, [&](const Expr& node) { return node.is(Op::Var) && has(all_, node); });
   }
 
+ private:
   // Null if `next` has no such form.
   Expr term_of(const Expr& next, Op combiner) const {
     if (next == own_) return identity_of(combiner, own_->dtype);
@@ -178,10 +178,14 @@ class RowReader {
     made_[tensor] = std::move(made);
   }
 
-  bool add_folds(const Node& node, const Stage& stage, const Exprs& point, size_t passes) {
+  bool add_folds(const Node& node, const Stage& stage, const Exprs& point, const Axes& inner, size_t passes) {
+    std::vector<size_t> followers;
     for (size_t i = 0; i < stage.values.size(); ++i) {
       std::optional<Fold> fold = FoldReader(stage, i).read(stage.values[i]);
-      if (!fold) return false;
+      if (!fold) {
+        followers.push_back(i);
+        continue;
+      }
       fold->total = add_cell(program_, node.outputs[i]->name, stage.values[i]->dtype);
       fold->term = resolved(fold->term);
       fold->initial = resolved(stage.initial[i]);
@@ -189,7 +193,44 @@ class RowReader {
       pass(passes).folds.push_back(*fold);
       define(node.outputs[i], {point, fold->total, fold->total, passes + 1}, pass(passes).at_end);
     }
-    return true;
+    return std::ranges::all_of(followers, [&](size_t i) { return add_follower(node, stage, inner, i, passes); });
+  }
+
+  // In `if best < x: best = x; where = k`, `where` follows the extreme. A second pass finds the first point that has
+  // it.
+  bool add_follower(const Node& node, const Stage& stage, const Axes& inner, size_t index, size_t passes) {
+    const Expr& next = stage.values[index];
+    auto is_update = [](const Expr& value) { return value.is(Op::Select) || value.is(Op::IfThenElse); };
+    if (!is_update(next) || next[2] != stage.accumulators[index] || !FoldReader(stage, index).is_free(next[1]))
+      return false;
+    for (size_t i = 0; i < stage.values.size(); ++i) {
+      const Expr& leader = stage.values[i];
+      if (!made_.contains(node.outputs[i]) || made_[node.outputs[i]].passes != passes + 1 || !is_update(leader) ||
+          leader[0] != next[0] || FoldReader(stage, i).is_free(leader[0]))
+        continue;
+      const Made best = made_[node.outputs[i]];
+      Exprs extents = extents_of(inner);
+      Expr position = add_cell(program_, "position", DType::Int64);
+      Expr here = flatten_index(vars_of(inner), extents);
+      Expr none = identity_of(Op::Min, DType::Int64);
+      pass(passes + 1)
+          .folds.push_back({position, Op::Min, none, select(eq(resolved(leader[1]), best.value), here, none)});
+      Exprs indices = unflatten_index(position, extents);
+      ExprMap<Expr> there;
+      for (size_t axis = 0; axis < indices.size(); ++axis) there[inner[axis].var] = indices[axis];
+      Expr start = resolved(stage.initial[i]);
+      Expr improved = next[0][0] == stage.accumulators[i] ? start < best.value : best.value < start;
+      Expr value = if_then_else(improved, substitute(resolved(next[1]), there), resolved(stage.initial[index]));
+      define_for_row(node.outputs[index], best.point, value, passes + 2);
+      return true;
+    }
+    return false;
+  }
+
+  void define_for_row(const Buffer& tensor, const Exprs& point, const Expr& value, size_t passes) {
+    Made made{point, add_cell(program_, tensor->name, tensor->dtype), data_var(tensor->name, tensor->dtype), passes};
+    append(pass(passes - 1).at_end, {Let{made.fresh, value}, Store{made.value, made.fresh}});
+    define(tensor, made, pass(passes - 1).at_end);
   }
 
   bool add(const Node& node) {
@@ -209,7 +250,7 @@ class RowReader {
         if (!are_same(whole, std::exchange(domain_, whole))) return false;
       }
       return !inner.empty() && are_same(spatial, program_.rows) && are_same(inner, program_.inner) &&
-             add_folds(node, stage, point, *passes);
+             add_folds(node, stage, point, inner, *passes);
     }
     bool at_points = are_same(spatial, domain_);
     if (!at_points && (*passes == 0 || !are_same(spatial, program_.rows))) return false;
@@ -219,11 +260,9 @@ class RowReader {
       if (value->size > kLargestValue) return false;
       if (at_points) {
         define(tensor, {point, value, {}, *passes}, pass(*passes).at_points);
-        continue;
+      } else {
+        define_for_row(tensor, point, value, *passes);
       }
-      Made made{point, add_cell(program_, tensor->name, tensor->dtype), data_var(tensor->name, tensor->dtype), *passes};
-      append(pass(*passes - 1).at_end, {Let{made.fresh, value}, Store{made.value, made.fresh}});
-      define(tensor, made, pass(*passes - 1).at_end);
     }
     return true;
   }

@@ -181,7 +181,7 @@ std::vector<int64_t> choose_tile(const RowProgram& program, int64_t most_totals,
   constexpr double kLeastSaving = 0.1;
   constexpr int64_t kLargestTerm = 200;
   constexpr int64_t kSymbolicSide = 4;
-  const std::vector<int64_t> none(program.rows.size(), 1);
+  std::vector<int64_t> none(program.rows.size(), 1);
   const RowPass& pass = program.passes[0];
   std::vector<Stream> streams = streams_of(program);
   if (program.passes.size() > 1 || !pass.at_points.empty() || pass.folds.size() != 1 || streams.empty() ||

@@ -90,6 +90,16 @@ std::vector<Example> reductions() {
       {"RowExtremes", of_matrix({"R.max(x, axis=1)", "R.min(x, axis=1)"}, "int8"), kAlong,
        matrices({{5, 132}, {3, 9}})},
       {"PositionsOfPeaks", of_matrix({"R.argmax(x, axis=1)"}), kAlong, matrices({{5, 132}}), matrices({{1, 140003}})},
+      {"RunningBest", kernel({{"x", "float32", "m", "n"}, {"out", "int64", "m"}}, R"(
+        for i in range(m):
+            best = T.alloc_buffer((), "float32")
+            best[()] = T.float32(1)
+            out[i] = -1
+            for j in range(n):
+                if x[i, j] / x[i, j] * x[i, j] > best[()]:
+                    best[()] = x[i, j] / x[i, j] * x[i, j]
+                    out[i] = j * 2)"),
+       kAlong, matrices({{5, 132}, {40, 2}, {4, 0}}), matrices({{1, 140003}})},
       {"FullSum", of_matrix({"R.sum(x)"}, "float64"), kAlong, matrices({{5, 132}, {3, 7001}}), long_rows},
       {"ColumnSums", of_matrix({"R.sum(x, axis=0) + g"}), kAcross, columns, long_columns},
       {"HalfColumnSums", of_matrix({"R.sum(x, axis=0)"}, "float16"), kAcross, matrices({{37, 72}, {40, 12}})},
