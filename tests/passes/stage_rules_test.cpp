@@ -22,10 +22,6 @@ struct Example {
   double rtol = 0;
 };
 
-void PrintTo(const Example& example, std::ostream* out) {
-  *out << example.name;
-}  // NOLINT(readability-identifier-naming)
-
 // A module around one kernel. A tensor is "name dtype extent...", and the last is the result. Letters are sizes.
 std::string kernel(const std::vector<Strings>& tensors, const std::string& loops) {
   Strings handles;
