@@ -14,6 +14,7 @@
 #include "vm/base/host_cpu.h"
 #include "vm/base/text.h"
 #include "vm/devices/cuda_driver.h"
+#include "weft/profile.h"
 
 namespace {
 
@@ -159,7 +160,7 @@ Json count_overheads(VM& vm, const std::function<void()>& call) {
   for (int i = 0; i < kCountedCalls; ++i) call();
   double mallocs = static_cast<double>(allocations - before) / kCountedCalls;
   int64_t launches = 0;
-  for (const ProfileRow& row : vm.profile(call)) launches += row.rule.empty() ? 0 : row.calls;
+  for (const ProfileRow& row : vm.profile(call).rows) launches += row.rule.empty() ? 0 : row.calls;
   return {{"mallocs_per_call", mallocs}, {"launches_per_call", launches}};
 }
 

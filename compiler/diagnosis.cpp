@@ -12,6 +12,7 @@
 #include "vm/base/compare.h"
 #include "vm/base/host_builtins.h"
 #include "vm/base/host_cpu.h"
+#include "weft/profile.h"
 
 namespace weft::compiler {
 namespace {
@@ -107,7 +108,7 @@ int64_t GraphProgram::count_operations(ir::Module module, const std::string& fun
   passes::Assembly assembly = passes::assemble(std::move(module), {targets.cpu_level});
   VM vm(build_executable(assembly, targets, true), silenced(options));
   int64_t operations = 0;
-  for (const ProfileRow& row : vm.profile([&] { vm.function(function)(copies_of(inputs)); }))
+  for (const ProfileRow& row : vm.profile([&] { vm.function(function)(copies_of(inputs)); }).rows)
     operations += row.operations;
   return operations;
 }

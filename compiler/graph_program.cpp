@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/cuda_file.h"
 #include "compiler/machine_code.h"
+#include "compiler/source_lines.h"
 #include "frontend/tvmscript/reader.h"
 #include "ir/graph_interpreter.h"
 #include "ir/print_graph.h"
@@ -33,6 +35,7 @@ GraphProgram::GraphProgram(ir::Module module, CompileOptions options)
 
 ir::Module GraphProgram::optimised(std::string_view last_pass) const {
   ir::Module module = module_;
+  mark_source_lines(module);
   with_diagnostics([&] { passes::optimise(module, {std::string(last_pass), options_.disabled_passes}); });
   return module;
 }
@@ -51,17 +54,19 @@ std::string GraphProgram::emit(const std::string& form) const {
   if (form == "ir" || form.starts_with("ir:")) return print(optimised(form == "ir" ? "" : form.substr(3)));
   // Printing needs no NVRTC.
   TargetList targets = parse_targets(options_.targets.empty() ? split("cpu,cuda", ',') : options_.targets);
+  bool is_cuda = form == "cuda" || form == "cuda:kernels";
+  if (is_cuda ? targets.sms.empty() : (form == "llvm" || form == "asm") && targets.cpu_level == 0)
+    fail("there is no {} code for the targets {}", form, join(options_.targets));
+  if (form == "cuda") return with_diagnostics([&] { return write_cuda_file(optimised()).text(); });
   passes::Assembly assembly = assemble(targets);
   if (form == "bytecode") return build_executable(assembly, targets, true).disassemble();
   if (form == "kernels") {
     return "@I.ir_module\nclass Module:\n" +
            join_each(assembly.kernels, [](const ir::LoopFunction& kernel) { return print(kernel, 1); }, "\n");
   }
-  if (form != "cuda" && form != "llvm" && form != "asm")
-    fail("expected a form ir, ir:PASS, kernels, bytecode, llvm, asm or cuda; found {}", quote(form));
-  if (form == "cuda" ? targets.sms.empty() : targets.cpu_level == 0)
-    fail("there is no {} code for the targets {}", form, join(options_.targets));
-  if (form == "cuda") return kernels::cuda_source(kernels_for(assembly, DeviceKind::Cuda));
+  if (is_cuda) return kernels::cuda_source(kernels_for(assembly, DeviceKind::Cuda));
+  if (form != "llvm" && form != "asm")
+    fail("expected a form ir, ir:PASS, kernels, bytecode, llvm, asm, cuda or cuda:kernels; found {}", quote(form));
   return kernels::compile_for_cpu(kernels_for(assembly, DeviceKind::Cpu), targets.cpu_level,
                                   form == "asm" ? kernels::CpuForm::Assembly : kernels::CpuForm::LlvmIr);
 }

@@ -14,11 +14,9 @@ uint32_t Assembly::add_string(const std::string& text) {
   return entry->second;
 }
 
-uint32_t Assembly::add_launch(LoopFunction kernel, DeviceKind device, std::string source, std::string rule) {
-  auto launch = std::make_unique<schema::LaunchT>();
+uint32_t Assembly::add_launch(LoopFunction kernel, DeviceKind device, schema::LaunchT description) {
+  auto launch = std::make_unique<schema::LaunchT>(std::move(description));
   launch->name = kernel.name;
-  launch->source = std::move(source);
-  launch->rule = std::move(rule);
   launch->first_check = tables.strings.size();
   std::vector<std::string> messages = kernels::check_messages(kernel.body);
   append(tables.strings, messages);

@@ -19,7 +19,8 @@ struct Assembly {
 
   uint32_t add_string(const std::string& text);
   /// Adds a launch of `kernel`, whose name becomes its symbol. Kernels equal but for their names are kept once.
-  uint32_t add_launch(ir::LoopFunction kernel, DeviceKind device, std::string source, std::string rule);
+  /// `description` holds what is for people alone.
+  uint32_t add_launch(ir::LoopFunction kernel, DeviceKind device, schema::LaunchT description = {});
 
  private:
   std::unordered_map<std::string, uint32_t> string_indices_;

@@ -1,9 +1,12 @@
 #include "passes/emit_region.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/simplify.h"
+#include "ir/stage_loops.h"
 #include "passes/schedule/cost.h"
+#include "passes/schedule/least_work.h"
 
 namespace weft::passes {
 
@@ -14,6 +17,20 @@ using bytecode::Opcode;
 namespace {
 
 Expr size_bytes(const Buffer& buffer) { return simplify(element_count(buffer) * bytes_of(buffer->dtype)); }
+
+std::vector<int> source_lines(const Node& node) {
+  std::set<int> lines = {node.location.line};
+  if (const auto* group = node.as<Group>()) {
+    for (const Node& stage : group->stages) lines.insert(stage.location.line);
+  }
+  visit(loops_of(node), [&](const Expr& part) { lines.insert(part->location.line); });
+  return {lines.upper_bound(0), lines.end()};
+}
+
+// Each variant of a schedule is a loop of one turn or none, whose launches name its rule.
+bool is_variant(const Step& step) {
+  return step.rule.empty() && std::ranges::any_of(step.steps, [](const Step& inner) { return !inner.rule.empty(); });
+}
 
 class RegionEmitter {
  public:
@@ -59,13 +76,27 @@ class RegionEmitter {
     });
   }
 
-  void add_work(const Step& step, const Node& node, const Schedule& schedule, const Expr& repeats,
-                schema::PlanT& plan) {
+  void add_work(const Node& node, const Schedule& schedule, schema::PlanT& plan) {
+    schema::LaunchT next;
+    next.source = around_.source.place(node.location);
+    next.lines = source_lines(node);
+    next.rule = schedule.rule;
+    next.fallback_reason = schedule.fallback_reason;
+    // A profile credits the node's own work, and not what a rule adds to it, such as partial sums or sorting.
+    LeastWork least = least_work_of(loops_of(node), sizes_known_to(node));
+    next.is_float64 = least.is_float64;
+    next.is_estimate = least.is_estimate;
+    for (const Step& step : schedule.steps) add_work(step, node, 1, next, plan);
+    uint32_t least_bytes = priced(least.bytes);
+    plan.least_work.resize(plan.work.size(), {least_bytes, priced(least.flops)});
+  }
+
+  void add_work(const Step& step, const Node& node, const Expr& repeats, schema::LaunchT& next, schema::PlanT& plan) {
     if (step.repeat) {
-      constexpr int64_t kTypicalTurns = 32;
       const Expr& extent = step.repeat->extent;
       Expr turns = is_known(extent, sizes_known_to(node)) ? maximum(extent, 0) : kTypicalTurns;
-      for (const Step& inner : step.steps) add_work(inner, node, schedule, repeats * turns, plan);
+      if (is_variant(step)) next.step = 0;
+      for (const Step& inner : step.steps) add_work(inner, node, repeats * turns, next, plan);
       return;
     }
     FreeNames names = free_names(step.body);
@@ -73,9 +104,10 @@ class RegionEmitter {
       fail_at(node.location, "a kernel may use at most {} tensors and sizes, but {} uses {}",
               bytecode::kMaxKernelArguments, node.name, names.buffers.size() + names.vars.size());
     }
-    launches_[&step] =
-        assembly_.add_launch({node.name, names.buffers, names.vars, step.body}, static_cast<DeviceKind>(plan.device),
-                             around_.source.place(node.location), step.rule.empty() ? schedule.rule : step.rule);
+    if (!step.rule.empty()) next.rule = step.rule;
+    launches_[&step] = assembly_.add_launch({node.name, names.buffers, names.vars, step.body},
+                                            static_cast<DeviceKind>(plan.device), next);
+    ++next.step;
     FunctionAssembler::Words terms;
     for (const Expr& formula : {repeats, step.cost.bytes, step.cost.operations, step.cost.serial_steps})
       terms.push_back(priced(formula));
@@ -104,10 +136,7 @@ class RegionEmitter {
     for (const Plan& plan : region_.plans) {
       schema::PlanT& stored = *table_->plans.emplace_back(std::make_unique<schema::PlanT>());
       stored.device = static_cast<uint8_t>(plan.device);
-      for (size_t i = 0; i < region_.kernels.size(); ++i) {
-        for (const Step& step : plan.schedules[i].steps)
-          add_work(step, *region_.kernels[i], plan.schedules[i], 1, stored);
-      }
+      for (size_t i = 0; i < region_.kernels.size(); ++i) add_work(*region_.kernels[i], plan.schedules[i], stored);
       for (const Temporary& temporary : plan.temporaries) {
         stored.temporaries.emplace_back(priced(size_bytes(temporary.buffer)), temporary.first_step,
                                         temporary.last_step);

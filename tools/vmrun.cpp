@@ -2,10 +2,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <filesystem>
 
 #include "tools/parts/command_line.h"
 #include "tools/parts/diagnostics.h"
 #include "tools/parts/inputs.h"
+#include "tools/parts/timer_flags.h"
+#include "vm/base/file.h"
 #include "vm/base/text.h"
 
 namespace weft::tools {
@@ -25,6 +28,12 @@ struct Options {
   bool explain = false;
   bool resident = false;
   bool json = false;
+  std::string trace;
+  std::string roofline;
+  TimerFlags timer;
+
+  bool needs_profile() const { return profile || !trace.empty() || !roofline.empty(); }
+  bool needs_timer() const { return bench || compare || needs_profile(); }
 };
 
 VMOptions vm_options(const Options& options) {
@@ -40,7 +49,7 @@ VMOptions vm_options(const Options& options) {
     throw UsageError(str("--threads: expected at least 1, found {}", *options.threads));
   vm.threads = options.threads.value_or(0);
   // Timings are of a long-lived VM. A single run has to pay for opening the GPU all by itself.
-  vm.expected_calls = options.bench || options.compare ? 0 : 1;
+  vm.expected_calls = options.needs_timer() ? 0 : 1;
   return vm;
 }
 
@@ -70,7 +79,8 @@ std::vector<Benchmark> compare_devices(const Executable& executable, const Optio
        std::initializer_list<std::optional<DeviceKind>>{DeviceKind::Cpu, DeviceKind::Cuda, std::nullopt}) {
     vm.device = device;
     try {
-      comparison.push_back(run_benchmark(executable, options.compile.function, vm, inputs, options.resident));
+      comparison.push_back(
+          run_benchmark(executable, options.compile.function, vm, inputs, options.resident, options.timer.options()));
     } catch (const Error& error) {
       if (!device) throw;
       comparison.push_back({std::string(device_name(*device)), error.what()});
@@ -85,10 +95,8 @@ void run_once(const Executable& executable, const Options& options, const VMOpti
   Function function = vm.function(options.compile.function);
   std::vector<Tensor> placed = moved_to(inputs, options.resident ? Device::cuda(settings.gpu_index) : Device::cpu());
   report.results.resize(function.signature().result_count);
-  auto call = [&] { function.call(placed, report.results, options.resident ? ResultsOn::Gpu : ResultsOn::Host); };
-  call();
+  function.call(placed, report.results, options.resident ? ResultsOn::Gpu : ResultsOn::Host);
   if (options.explain) report.placements = vm.explain();
-  if (options.profile) report.profile = vm.profile(call);
   report.results = moved_to(report.results, Device::cpu());
 }
 
@@ -109,10 +117,38 @@ bool is_size_of(const Signature& signature, const std::string& name) {
   });
 }
 
+void check_outputs(const Options& options) {
+  if (!options.trace.empty() && options.trace == options.roofline)
+    throw UsageError("--trace and --roofline name the same file");
+  std::vector<std::string> sources = {options.graph};
+  for (const std::string& word : options.inputs.words)
+    sources.insert(sources.end(), {word, word.substr(word.find('=') + 1)});
+  for (const std::string& output : {options.trace, options.roofline}) {
+    for (const std::string& source : sources) {
+      std::error_code ignored;
+      if (std::filesystem::equivalent(source, output, ignored)) fail("{}: the output would replace an input", output);
+    }
+  }
+}
+
+std::vector<StagedFile> stage_profile_files(const Options& options, const std::string& function,
+                                            const ProfileSummary& profile) {
+  std::vector<StagedFile> files;
+  if (!options.trace.empty()) {
+    files.push_back(StagedFile(options.trace, {trace_json(function, profile)}));
+    if (profile.sample.events.size() == Profile::kMostEvents)
+      options.compile.warn(str("{}: warning: the trace stops after {} events", options.trace, Profile::kMostEvents));
+  }
+  if (!options.roofline.empty()) files.push_back(StagedFile(options.roofline, {roofline_svg(function, profile)}));
+  return files;
+}
+
 void run(const Options& options) {
   if (options.graph.empty()) throw UsageError("expected a GRAPH");
-  if (options.resident && !options.bench && !options.compare)
-    throw UsageError("--resident goes with --bench or --compare");
+  if ((options.resident || options.timer.any_given()) && !options.needs_timer())
+    throw UsageError("--resident and the timer's options go with --bench, --compare, --profile, --trace or --roofline");
+  TimerOptions timer = options.timer.options();
+  check_outputs(options);
   const Tolerance& tolerance = options.diagnostics.tolerance;
   if (!(tolerance.rtol.value_or(0) >= 0 && tolerance.atol.value_or(0) >= 0))
     throw UsageError("--rtol and --atol: expected a number that is not negative");
@@ -135,16 +171,26 @@ void run(const Options& options) {
   // Timing comes first, so that its first call is really the first.
   Report report{signature.name};
   if (options.bench)
-    report.benchmark =
-        run_benchmark(executable, options.compile.function, vm, fresh_inputs(signature, inputs), options.resident);
+    report.benchmark = run_benchmark(executable, options.compile.function, vm, fresh_inputs(signature, inputs),
+                                     options.resident, timer);
   if (options.compare) report.comparison = compare_devices(executable, options, vm, fresh_inputs(signature, inputs));
+  std::optional<ProfileSummary> profile;
+  if (options.needs_profile()) {
+    profile =
+        run_profile(executable, options.compile.function, vm, fresh_inputs(signature, inputs), options.resident, timer);
+    if (options.profile || !options.roofline.empty()) rate_against(measure_rooflines(profile->sample, vm), *profile);
+    if (options.profile) report.profile = profile;
+  }
   run_once(executable, options, vm, fresh_inputs(signature, inputs), report);
   if (diagnostics.check) {
     std::string reference = program->check(signature.name, inputs, report.results, vm, diagnostics.tolerance);
     report.checks.push_back("check passed: the results agree with " + reference);
   }
   if (!diagnostics.dumps.empty()) report.dumps = dump_values(*program, signature.name, inputs, vm, diagnostics.dumps);
+  std::vector<StagedFile> files =
+      profile ? stage_profile_files(options, signature.name, *profile) : std::vector<StagedFile>();
   if (!options.output.empty()) write_results(options.output, report.results, report.dumps);
+  for (StagedFile& file : files) file.commit();
   if (!diagnostics.expected.empty()) {
     expect_results(report.results, diagnostics.expected, diagnostics.tolerance);
     report.checks.push_back("the results agree with " + join(diagnostics.expected));
@@ -180,7 +226,10 @@ int main(int argc, char** argv) {
   line.flag("--bench", options.bench, "Time copying in, computing, copying out, and all three");
   line.flag("--compare", options.compare, "Time cpu, cuda and auto side by side");
   line.flag("--resident", options.resident, "While timing, inputs start and results stay on the GPU");
-  line.flag("--profile", options.profile, "Time each kernel and copy");
+  line.flag("--profile", options.profile, "Time each kernel and copy, and compare it with this machine's roofline");
+  line.option("--trace", options.trace, "FILE.json", "Write the timeline of one call, for Perfetto");
+  line.option("--roofline", options.roofline, "FILE.svg", "Draw the kernels under this machine's roofline");
+  options.timer.add_to(line);
   line.flag("--explain", options.explain, "Show each plan's predicted time, and which was chosen");
   line.flag("--json", options.json, "Print one JSON object");
   return line.run(argc, argv, [&] { weft::tools::run(options); });

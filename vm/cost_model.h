@@ -40,6 +40,8 @@ struct KernelWork {
   int64_t bytes = 0;
   int64_t operations = 0;
   int64_t serial_steps = 0;
+  int64_t least_bytes = 0;
+  int64_t flops = 0;
 };
 
 /// Copies in one direction.

@@ -5,6 +5,7 @@
 #include "vm/base/host_cpu.h"
 #include "vm/base/text.h"
 #include "vm/devices/cpu_context.h"
+#include "vm/devices/nvtx.h"
 
 namespace weft::vm {
 namespace {
@@ -13,7 +14,8 @@ constexpr int kMaxThreads = 1024;
 
 }  // namespace
 
-DeviceSet::DeviceSet(const Image& image, const VMOptions& options) : image_(image), gpu_index_(options.gpu_index) {
+DeviceSet::DeviceSet(const Image& image, const VMOptions& options)
+    : image_(image), gpu_index_(options.gpu_index), watched_(nvtx_tool_is_attached()) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     fail("expected from 1 to {} threads, found {}", kMaxThreads, options.threads);
   }
@@ -24,8 +26,28 @@ DeviceSet::DeviceSet(const Image& image, const VMOptions& options) : image_(imag
   for (const schema::Launch* launch : *image.tables().launches()) {
     const schema::Kernel& kernel = *image.tables().kernels()->Get(launch->kernel());
     launches_.push_back({cpu_kernels.empty() ? nullptr : cpu_kernels[launch->kernel()], launch->kernel(),
-                         launch->first_check(), static_cast<int>(kernel.threads()), kernel.check_count() > 0});
+                         launch->first_check(), static_cast<int>(kernel.threads()), kernel.check_count() > 0,
+                         launch->name()->c_str()});
   }
+}
+
+Profile DeviceSet::profile(Profiler& profiler, const std::function<void()>& calls) {
+  if (profiler_ != nullptr) fail("a VM can take only one profile at a time");
+  auto detach = [](DeviceSet* devices) {
+    devices->profiler_ = nullptr;
+    devices->watched_ = nvtx_tool_is_attached();
+  };
+  std::unique_ptr<DeviceSet, decltype(detach)> attached(this);
+  profiler_ = &profiler;
+  watched_ = true;
+  calls();
+  return profiler.finish();
+}
+
+TensorBlock* DeviceSet::allocate_on_gpu(DType dtype, std::span<const int64_t> shape) {
+  TensorBlock* block = stream().allocate(dtype, shape);
+  if (profiler_ != nullptr) profiler_->note_gpu_allocation(block);
+  return block;
 }
 
 void DeviceSet::prepare_gpu() {
@@ -58,20 +80,22 @@ void DeviceSet::copy(TensorBlock* to, TensorBlock* from) {
   bool to_gpu = to->device.kind == DeviceKind::Cuda;
   bool from_gpu = from->device.kind == DeviceKind::Cuda;
   if (!to_gpu && !from_gpu) {
-    std::memmove(to->data, from->data, bytes);
-    return;
+    auto move = [&] { std::memmove(to->data, from->data, bytes); };
+    return profiler_ == nullptr ? move() : profiler_->copy_on_host(bytes, move);
   }
   GpuStream& gpu = stream();
   if (to_gpu) gpu.use(to);
   if (from_gpu) gpu.use(from);
-  auto enqueue = [&] {
-    if (to_gpu && from_gpu) return gpu.copy(to->data, from->data, bytes);
-    return to_gpu ? gpu.upload(to->data, from->data, bytes) : gpu.download(to->data, from->data, bytes);
+  auto enqueue = [=, name = copy_name(from->device.kind, to->device.kind), target = to->data,
+                  source = from->data](GpuStream& on) {
+    NvtxRange range(name);
+    if (to_gpu && from_gpu) return on.copy(target, source, bytes);
+    return to_gpu ? on.upload(target, source, bytes) : on.download(target, source, bytes);
   };
   if (profiler_ == nullptr) {
-    enqueue();
+    enqueue(gpu);
   } else {
-    profiler_->add_copy(from->device.kind, to->device.kind, bytes, gpu.time(enqueue));
+    profiler_->copy_with_gpu(from->device.kind, to->device.kind, bytes, gpu, enqueue);
   }
   if (!to_gpu) {
     // The download waited for every kernel before it; what a failed one left must not be used.
@@ -80,9 +104,11 @@ void DeviceSet::copy(TensorBlock* to, TensorBlock* from) {
   }
 }
 
-void DeviceSet::run_on_cpu_timed(uint32_t launch, const int64_t* arguments) {
+void DeviceSet::run_on_cpu_watched(uint32_t launch, const int64_t* arguments) {
+  NvtxRange range(launches_[launch].name);
   int32_t status = 0;
-  profiler_->add_launch(launch, host_time_us([&] { status = launches_[launch].cpu_kernel(arguments, &context_); }));
+  auto run = [&] { status = launches_[launch].cpu_kernel(arguments, &context_); };
+  profiler_ == nullptr ? run() : profiler_->run_on_cpu(launch, run);
   if (status != 0) fail_on(std::exchange(context_.failure, {}));
 }
 
@@ -94,9 +120,18 @@ void DeviceSet::run_on_gpu(uint32_t launch, int64_t blocks, int64_t* arguments, 
     arguments[count++] = reinterpret_cast<int64_t>(gpu.failure_record());
     arguments[count++] = site.first_check;
   }
-  auto enqueue = [&] { gpu.launch(residents_->kernels[site.kernel], blocks, site.threads, {arguments, count}); };
-  if (profiler_ == nullptr) return enqueue();
-  profiler_->add_launch(launch, gpu.time(enqueue));
+  if (watched_) return run_on_gpu_watched(launch, blocks, {arguments, count});
+  gpu.launch(residents_->kernels[site.kernel], blocks, site.threads, {arguments, count});
+}
+
+void DeviceSet::run_on_gpu_watched(uint32_t launch, int64_t blocks, std::span<const int64_t> arguments) {
+  const Launch& site = launches_[launch];
+  auto enqueue = [&site, blocks, kernel = residents_->kernels[site.kernel],
+                  kept = std::vector(arguments.begin(), arguments.end())](GpuStream& on) {
+    NvtxRange range(site.name);
+    on.launch(kernel, blocks, site.threads, kept);
+  };
+  profiler_ == nullptr ? enqueue(stream()) : profiler_->run_on_gpu(launch, stream(), enqueue);
 }
 
 void DeviceSet::wait_for_gpu() {

@@ -14,14 +14,24 @@ class DeviceSet {
   int threads() const { return static_cast<int>(context_.threads); }
   int gpu_index() const { return gpu_index_; }
   std::atomic<int64_t>& cancelled() { return context_.cancelled; }
-  void set_profiler(Profiler* profiler) { profiler_ = profiler; }
+
+  Profiler create_profiler(GpuRecording* recording = nullptr) const { return {image_.tables(), gpu_index_, recording}; }
+  /// Runs `calls` under `profiler`, and finishes it.
+  Profile profile(Profiler& profiler, const std::function<void()>& calls);
+  /// Null outside `profile`.
   Profiler* profiler() const { return profiler_; }
 
   /// Opens the GPU and loads the executable's code onto it. Throws if either fails.
   void prepare_gpu();
+  /// Work enqueued on it counts as this VM's, which `wait` completes.
+  GpuStream& stream() {
+    if (!stream_) stream_ = open_gpu(gpu_index_).create_stream();
+    gpu_busy_ = true;
+    return *stream_;
+  }
 
   TensorBlock* allocate(DeviceKind device, DType dtype, std::span<const int64_t> shape) {
-    return device == DeviceKind::Cpu ? host_pool_.allocate(dtype, shape) : stream().allocate(dtype, shape);
+    return device == DeviceKind::Cpu ? host_pool_.allocate(dtype, shape) : allocate_on_gpu(dtype, shape);
   }
   /// The start of at least `bytes`, valid until the next call for the same device.
   char* arena(DeviceKind device, int64_t bytes);
@@ -36,7 +46,7 @@ class DeviceSet {
   void run_on_cpu(uint32_t launch, const int64_t* arguments) {
     const Launch& site = launches_[launch];
     context_.first_check = site.first_check;
-    if (profiler_ != nullptr) return run_on_cpu_timed(launch, arguments);
+    if (watched_) return run_on_cpu_watched(launch, arguments);
     if (site.cpu_kernel(arguments, &context_) != 0) fail_on(std::exchange(context_.failure, {}));
   }
   /// `arguments` has room for two more than `count`.
@@ -60,15 +70,13 @@ class DeviceSet {
     uint32_t first_check = 0;
     int threads = 0;
     bool can_fail = false;
+    const char* name = nullptr;
   };
 
-  GpuStream& stream() {
-    if (!stream_) stream_ = open_gpu(gpu_index_).create_stream();
-    gpu_busy_ = true;
-    return *stream_;
-  }
+  TensorBlock* allocate_on_gpu(DType dtype, std::span<const int64_t> shape);
   void switch_device(TensorRegister& tensor, DeviceKind device);
-  void run_on_cpu_timed(uint32_t launch, const int64_t* arguments);
+  void run_on_cpu_watched(uint32_t launch, const int64_t* arguments);
+  void run_on_gpu_watched(uint32_t launch, int64_t blocks, std::span<const int64_t> arguments);
   void wait_for_gpu();
   void raise_gpu_failure();
   [[noreturn]] void fail_on(KernelFailure failure) const;
@@ -83,6 +91,8 @@ class DeviceSet {
   std::unique_ptr<GpuStream> stream_;
   bool gpu_busy_ = false;
   Profiler* profiler_ = nullptr;
+  /// By the profiler or by an NVTX tool.
+  bool watched_ = false;
 };
 
 }  // namespace weft::vm

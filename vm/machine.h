@@ -10,6 +10,8 @@ class Machine {
  public:
   Machine(const Executable& executable, VMOptions options);
 
+  static Machine& of(const Function& function) { return *function.machine_; }
+
   const Executable& executable() const { return executable_; }
   const Signature& signature(int function) const { return *functions_[function].signature; }
   DeviceSet& devices() { return devices_; }

@@ -12,8 +12,11 @@ constexpr size_t kChoicesKept = 32;
 std::vector<KernelWork> kernels_of(const schema::Plan& plan, const int64_t* scalars) {
   std::vector<KernelWork> kernels;
   for (const schema::Work* work : *plan.work()) {
+    // Older files lack it.
+    const schema::LeastWork* least = plan.least_work() != nullptr ? plan.least_work()->Get(kernels.size()) : nullptr;
     kernels.push_back({work->launch(), scalars[work->repeats()], scalars[work->bytes()], scalars[work->operations()],
-                       scalars[work->serial_steps()]});
+                       scalars[work->serial_steps()], scalars[least != nullptr ? least->bytes() : work->bytes()],
+                       least != nullptr ? scalars[least->flops()] : 0});
   }
   return kernels;
 }
@@ -95,7 +98,13 @@ size_t PlanChooser::pick(const std::vector<PlanPrice>& prices, std::string& reas
 
 Choice PlanChooser::choose(const schema::Region& region, const Situation& now) {
   Choice choice;
-  for (const schema::Plan* plan : *region.plans()) choice.prices.push_back(price(region, *plan, now));
+  for (const schema::Plan* plan : *region.plans()) {
+    choice.prices.push_back(price(region, *plan, now));
+    std::vector<uint32_t>& launches = choice.launches.emplace_back();
+    for (const schema::Work* work : *plan->work()) {
+      if (now.scalars[work->repeats()] > 0) launches.push_back(work->launch());
+    }
+  }
   const schema::Plan& plan = *region.plans()->Get(pick(choice.prices, choice.reason));
   choice.entry = plan.entry();
   choice.device = static_cast<DeviceKind>(plan.device());
@@ -111,9 +120,16 @@ Choice PlanChooser::choose(const schema::Region& region, const Situation& now) {
 Placement PlanChooser::describe(const schema::Region& region, const Choice& choice) const {
   Placement placement{region.name()->str(), choice.prices, choice.device, choice.reason};
   for (size_t i = 0; i < placement.plans.size(); ++i) {
-    for (const schema::Work* work : *region.plans()->Get(i)->work()) {
-      const schema::Launch& launch = *image_.tables().launches()->Get(work->launch());
-      placement.plans[i].kernels.push_back(str("{}: {}", launch.name()->str(), launch.rule()->str()));
+    for (uint32_t index : choice.launches[i]) {
+      const schema::Launch& launch = *image_.tables().launches()->Get(index);
+      std::string name = launch.name()->str();
+      if (launch.step() > 0) {
+        placement.plans[i].kernels.push_back(str("{}, step {}", name, launch.step() + 1));
+        continue;
+      }
+      placement.plans[i].kernels.push_back(str("{}: {}", name, launch.rule()->str()));
+      if (std::string reason = flatbuffers::GetString(launch.fallback_reason()); !reason.empty())
+        placement.plans[i].fallbacks.push_back(str("{}: {}", name, reason));
     }
   }
   return placement;

@@ -22,6 +22,8 @@ struct Choice {
   std::vector<KernelWork> kernels;
   /// One for each of the region's plans.
   std::vector<PlanPrice> prices;
+  /// For each plan, those that run at these sizes.
+  std::vector<std::vector<uint32_t>> launches;
   std::string reason;
 };
 

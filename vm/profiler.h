@@ -1,39 +1,86 @@
-// Adds up the time of each kernel and each direction of copying.
+// Times each kernel and copy on its own device, and what the host does between them.
 #pragma once
 
-#include <chrono>
+#include <tuple>
 
 #include "vm/bytecode/container.h"
 #include "vm/cost_model.h"
+#include "vm/devices/gpu.h"
+#include "vm/devices/host_clock.h"
+#include "weft/profile.h"
 
 namespace weft::vm {
 
-template <class Work>
-double host_time_us(const Work& work) {
-  auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-}
+/// Enqueues one launch or copy. It holds its own arguments, and so can do so again later.
+using GpuCommand = std::function<void(GpuStream&)>;
+
+/// What the GPU was told to do, with the memory that was allocated for it.
+struct GpuRecording {
+  std::vector<GpuCommand> commands;
+  std::vector<Tensor> memory;
+};
 
 class Profiler {
  public:
-  explicit Profiler(const schema::Executable& tables) : tables_(tables), work_(tables.launches()->size()) {}
+  /// The clock and the peaks of memory start here. A `recording` is added to.
+  Profiler(const schema::Executable& tables, int gpu_index, GpuRecording* recording = nullptr);
 
   /// Notes the sizes at which a plan's kernels are about to run.
   void enter_plan(std::span<const KernelWork> kernels);
-  void add_launch(uint32_t launch, double time_us);
-  void add_copy(DeviceKind from, DeviceKind to, int64_t bytes, double time_us);
+  void note_gpu_allocation(TensorBlock* block);
 
-  /// In the order first seen.
-  const std::vector<ProfileRow>& rows() const { return rows_; }
+  /// Each runs the work, and waits for it.
+  template <class Work>
+  void run_on_cpu(uint32_t launch, const Work& work) {
+    HostTime start = host_now();
+    work();
+    add_launch(launch, {start, us_between(start, host_now())});
+  }
+  template <class Work>
+  void copy_on_host(int64_t bytes, const Work& work) {
+    HostTime start = host_now();
+    work();
+    add_copy(DeviceKind::Cpu, DeviceKind::Cpu, bytes, {start, us_between(start, host_now())});
+  }
+  void run_on_gpu(uint32_t launch, GpuStream& stream, const GpuCommand& command);
+  void copy_with_gpu(DeviceKind from, DeviceKind to, int64_t bytes, GpuStream& stream, const GpuCommand& command);
+
+  int64_t allocated_gpu_bytes() const { return allocated_gpu_bytes_; }
+  Profile finish();
 
  private:
-  ProfileRow& add_call(int64_t key, double time_us);
+  struct Span {
+    /// When the VM handed over to the profiler.
+    HostTime entered;
+    double duration_us = 0;
+    double launch_us = 0;
+  };
+  /// The first kernel, and the name, source and rule: a function that is called twice has each job once.
+  using JobKey = std::tuple<uint32_t, std::string_view, std::string_view, std::string_view>;
+
+  Span time_command(GpuStream& stream, const GpuCommand& command);
+  int row_of(uint32_t launch);
+  void add_launch(uint32_t launch, Span span);
+  void add_copy(DeviceKind from, DeviceKind to, int64_t bytes, Span span);
+  void add_span(int row, Span span);
 
   const schema::Executable& tables_;
+  int gpu_index_;
+  GpuRecording* recording_;
   std::vector<KernelWork> work_;
-  std::map<int64_t, size_t> row_of_key_;
-  std::vector<ProfileRow> rows_;
+  std::vector<int> row_of_launch_;
+  /// By the launch of its first step: whether a job of the latest plan has yet to begin.
+  std::vector<bool> is_due_;
+  std::map<JobKey, int> jobs_;
+  std::map<std::pair<int, int>, int> row_of_step_;
+  Profile profile_;
+  int64_t allocated_gpu_bytes_ = 0;
+  double clock_us_ = 0;
+  /// When the profiler last handed back to the VM.
+  HostTime left_;
 };
+
+/// "copy to the GPU" and the like.
+const char* copy_name(DeviceKind from, DeviceKind to);
 
 }  // namespace weft::vm

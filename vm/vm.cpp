@@ -37,13 +37,9 @@ void VM::cancel() { machine_->devices().cancelled() = 1; }
 
 std::vector<Placement> VM::explain() const { return machine_->explain(); }
 
-std::vector<ProfileRow> VM::profile(const std::function<void()>& calls) {
-  vm::Profiler profiler(vm::Image::of(machine_->executable())->tables());
-  auto detach = [](vm::DeviceSet* devices) { devices->set_profiler(nullptr); };
-  std::unique_ptr<vm::DeviceSet, decltype(detach)> attached(&machine_->devices());
-  attached->set_profiler(&profiler);
-  calls();
-  return profiler.rows();
+Profile VM::profile(const std::function<void()>& calls) {
+  vm::Profiler profiler = machine_->devices().create_profiler();
+  return machine_->devices().profile(profiler, calls);
 }
 
 }  // namespace weft

@@ -3,15 +3,24 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
-#include "weft/error.h"
+#include "weft/tensor.h"
 
 namespace weft {
+
+class Function;
 
 struct TimerOptions {
   /// Sampling goes on until both minimums are reached.
   double min_seconds = 0.25;
   int min_samples = 7;
+  /// Untimed calls that come first. By default, as many as fit in a tenth of `min_seconds`, and at least one.
+  std::optional<int> warmup_calls;
+  /// A sample is the mean of this many calls. By default, as few as the clock can time well.
+  std::optional<int> calls_per_sample;
+  /// Before each timed call, fill the caches of the CPU and of every open GPU with other data.
+  bool cold_cache = false;
 };
 
 /// Microseconds for one call.
@@ -23,7 +32,23 @@ struct Timing {
   int64_t count = 0;
 };
 
-/// Times `work`, which must wait for any device it uses. Calls too short for the clock are timed in batches.
+/// Times `work` by the host's clock, so it must wait for any device that it uses.
 WEFT_API Timing time_calls(const std::function<void()>& work, const TimerOptions& options = {});
+
+/// A call, split between the two sides, which work at the same time.
+struct GpuTiming {
+  /// The host's time in Function::enqueue.
+  Timing host;
+  /// The GPU's time by its own clock, with no waiting for the host. Its count is 0 if the GPU had nothing to do.
+  Timing device;
+  /// `device` by the host's clock, and so with a share of one launch and one wait. Frameworks are often timed this way.
+  Timing replay;
+};
+
+/// The GPU's work is recorded, and replayed as a CUDA graph of ten calls (one, if calls are long or caches cold).
+/// A call that also works on the host, or copies to or from it, cannot be replayed: `device` is then the sum of its
+/// work on the GPU, timed piece by piece, and `replay` has a count of 0.
+WEFT_API GpuTiming time_on_gpu(const Function& function, std::span<const Tensor> inputs,
+                               const TimerOptions& options = {});
 
 }  // namespace weft

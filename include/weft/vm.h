@@ -41,6 +41,8 @@ struct PlanPrice {
   int64_t transfer_bytes = 0;
   /// One line for each kernel: its name, and the rule that scheduled it.
   std::vector<std::string> kernels;
+  /// One line for each that fell to the last rule and is likely to be slow for it: its name, and why.
+  std::vector<std::string> fallbacks;
 
   double total_us() const { return compute_us + launch_us + transfer_us + startup_us; }
 };
@@ -53,17 +55,8 @@ struct Placement {
   std::string reason;
 };
 
-/// Totals for one kernel, or for one direction of copying.
-struct ProfileRow {
-  std::string name;
-  std::string source;
-  std::string rule;
-  DeviceKind device = DeviceKind::Cpu;
-  int64_t calls = 0;
-  double total_us = 0;
-  int64_t bytes = 0;
-  int64_t operations = 0;
-};
+/// In weft/profile.h.
+struct Profile;
 
 /// A function bound to a VM, which it must not outlive.
 class WEFT_API Function {
@@ -80,6 +73,7 @@ class WEFT_API Function {
 
  private:
   friend class VM;
+  friend class vm::Machine;
   Function(vm::Machine* machine, int index) : machine_(machine), index_(index) {}
 
   vm::Machine* machine_;
@@ -103,8 +97,8 @@ class WEFT_API VM {
 
   /// Why each region that has run went where it did.
   std::vector<Placement> explain() const;
-  /// Runs `calls` with every kernel and copy timed on its own device.
-  std::vector<ProfileRow> profile(const std::function<void()>& calls);
+  /// Runs `calls` with every kernel and copy timed on its own device, and waited for.
+  Profile profile(const std::function<void()>& calls);
 
  private:
   std::unique_ptr<vm::Machine> machine_;

@@ -5,6 +5,7 @@
 #include "ir/simplify.h"
 #include "ir/speculation.h"
 #include "ir/stage_loops.h"
+#include "passes/schedule/least_work.h"
 
 namespace weft::passes {
 
@@ -12,7 +13,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kTypicalTurns = 32;
 constexpr int64_t kMathOperations = 40;
 constexpr int64_t kDivisionOperations = 8;
 
@@ -24,47 +24,20 @@ int64_t operations_in(const Expr& expr) {
   return count;
 }
 
-class Counter {
- public:
-  explicit Counter(const Exprs& known) : known_(known) {}
-
-  void add(const Body& body, const Polynomial& times) {
-    for (const Stmt& stmt : body) {
-      for (const Expr* expr : own_exprs(stmt)) add(*expr, times);
-      Facts::Scope scope(facts_);
-      Polynomial turns = stmt.as<While>() ? kTypicalTurns : 1;
-      if (const auto* loop = stmt.as<For>()) {
-        turns = turns_of(loop->axis.extent);
-        facts_.enter_loop(loop->axis);
-      }
-      for (const Body* inner : own_bodies(stmt)) add(*inner, times * turns);
+Polynomial operations_in(const Body& body, Facts& facts, const Exprs& known) {
+  Polynomial count;
+  for (const Stmt& stmt : body) {
+    for (const Expr* expr : own_exprs(stmt)) count = count + operations_in(*expr);
+    Facts::Scope scope(facts);
+    Polynomial turns = stmt.as<While>() ? kTypicalTurns : 1;
+    if (const auto* loop = stmt.as<For>()) {
+      turns = most_turns(loop->axis.extent, facts, known).value_or(kTypicalTurns);
+      facts.enter_loop(loop->axis);
     }
+    for (const Body* inner : own_bodies(stmt)) count = count + turns * operations_in(*inner, facts, known);
   }
-
-  Polynomial operations;
-  std::vector<std::pair<Buffer, Polynomial>> accesses;
-
- private:
-  Polynomial turns_of(const Expr& extent) const {
-    std::optional<Polynomial> most = extent->is_index ? facts_.bound(Polynomial::of(extent), true) : std::nullopt;
-    if (!most || !is_known(most->expr(), known_)) return kTypicalTurns;
-    return Polynomial::of(simplify(maximum(with_safe_divisors(most->expr()), 0)));
-  }
-
-  void add(const Expr& expr, const Polynomial& times) {
-    operations = operations + times * operations_in(expr);
-    visit(expr, [&](const Expr& node) {
-      if (!node.is(Op::Load) || node->buffer->scope != Scope::Global) return;
-      auto entry = std::ranges::find(accesses, node->buffer, &std::pair<Buffer, Polynomial>::first);
-      if (entry == accesses.end()) entry = accesses.insert(entry, {node->buffer, 0});
-      bool one_element = std::ranges::all_of(node->operands, [](const Expr& index) { return index.is(Op::Const); });
-      entry->second = entry->second + (one_element ? 1 : times);
-    });
-  }
-
-  const Exprs& known_;
-  Facts facts_;
-};
+  return count;
+}
 
 }  // namespace
 
@@ -74,24 +47,18 @@ bool is_known(const Expr& expr, const Exprs& known) {
 }
 
 Expr count_operations(const Body& body, const Exprs& known) {
-  Counter counter(known);
-  counter.add(body, 1);
-  return counter.operations.expr();
+  Facts facts;
+  return operations_in(body, facts, known).expr();
 }
 
 Cost cost_of(const std::vector<Sweep>& sweeps, const Exprs& known) {
-  Counter counter(known);
-  Cost cost;
+  Body loops;
+  Expr serial_steps = 0;
   for (const Sweep& sweep : sweeps) {
-    counter.add(nest_loops(sweep.axes, sweep.body), 1);
-    cost.serial_steps = maximum(cost.serial_steps, count_operations(sweep.body, known));
+    append(loops, nest_loops(sweep.axes, sweep.body));
+    serial_steps = maximum(serial_steps, count_operations(sweep.body, known));
   }
-  for (const auto& [buffer, count] : counter.accesses) {
-    Expr whole = with_safe_divisors(element_count(buffer));
-    cost.bytes =
-        cost.bytes + (is_known(whole, known) ? minimum(whole, count.expr()) : count.expr()) * bytes_of(buffer->dtype);
-  }
-  return {simplify(cost.bytes), counter.operations.expr(), simplify(cost.serial_steps)};
+  return {least_work_of(loops, known).bytes, count_operations(loops, known), simplify(serial_steps)};
 }
 
 Exprs sizes_known_to(const Node& node) {

@@ -5,6 +5,7 @@
 
 #include "tests/support/scripts.h"
 #include "vm/base/host_cpu.h"
+#include "weft/profile.h"
 
 namespace weft::testing {
 namespace {
@@ -210,7 +211,7 @@ Strings expect_right(const Example& example, Compiled& compiled, const std::vect
   VM vm(compiled.executable, compiled.options);
   std::vector<Tensor> results;
   Strings rules;
-  for (const ProfileRow& row : vm.profile([&] { results = vm.function()(inputs); })) {
+  for (const ProfileRow& row : vm.profile([&] { results = vm.function()(inputs); }).rows) {
     if (!row.rule.empty()) rules.push_back(row.rule);
   }
   for (size_t i = 0; i < results.size(); ++i)

@@ -5,7 +5,7 @@
 
 #include "ir/loop_interpreter.h"
 #include "kernels/checks.h"
-#include "vm/profiler.h"
+#include "vm/devices/host_clock.h"
 
 namespace weft::testing {
 namespace {
@@ -92,6 +92,17 @@ class InterpretedStream final : public vm::GpuStream {
   KernelFailure failure_;
 };
 
+class MadeUpProbe final : public vm::DeviceProbe {
+ public:
+  std::string name() const override { return "the test GPU"; }
+  int64_t cache_bytes() const override { return 1 << 20; }
+  void evict_caches() override { ++InterpretedGpu::get().counts.evictions; }
+  double launch_us() override { return 2; }
+  double bytes_per_us(int64_t bytes) override { return bytes <= cache_bytes() ? 1000e3 : 100e3; }
+  double flops_per_us(DType dtype) override { return dtype == DType::Float64 ? 2000e3 : 4000e3; }
+  double link_bytes_per_us(DeviceKind /*to*/) override { return 10e3; }
+};
+
 }  // namespace
 
 InterpretedGpu& InterpretedGpu::get() {
@@ -120,6 +131,8 @@ void InterpretedGpu::give_back(void* memory, int64_t /*bytes*/) noexcept {
 }
 
 std::unique_ptr<vm::GpuStream> InterpretedGpu::create_stream() { return std::make_unique<InterpretedStream>(*this); }
+
+std::unique_ptr<vm::DeviceProbe> InterpretedGpu::create_probe() { return std::make_unique<MadeUpProbe>(); }
 
 std::unique_ptr<vm::GpuModule> InterpretedGpu::load(const vm::GpuCode& /*code*/) {
   return std::make_unique<InterpretedModule>(offered_);

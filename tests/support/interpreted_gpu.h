@@ -19,6 +19,7 @@ class InterpretedGpu final : public vm::Gpu {
     int64_t uploads = 0;
     int64_t downloads = 0;
     int64_t waits = 0;
+    int64_t evictions = 0;
   };
 
   /// Installs it on first use.
@@ -35,6 +36,8 @@ class InterpretedGpu final : public vm::Gpu {
   void give_back(void* memory, int64_t bytes) noexcept override;
   std::unique_ptr<vm::GpuStream> create_stream() override;
   std::unique_ptr<vm::GpuModule> load(const vm::GpuCode& code) override;
+  /// Its figures are made up: 1000 GB/s within 1 MiB and 100 beyond, 4000 and 2000 GFLOP/s, 2 us, and a 10 GB/s link.
+  std::unique_ptr<vm::DeviceProbe> create_probe() override;
   void wait_for_all() override {}
 
   Counts counts;

@@ -137,6 +137,80 @@ TEST_F(CommandLine, ExplainAndProfileCoverTheRun) {
   EXPECT_EQ(report["profile"][0]["calls"], 1);
 }
 
+TEST_F(CommandLine, BenchTakesTheTimersOptions) {
+  for (const char* cache : {"", "--cold-cache"}) {
+    Json report =
+        Json::parse(output_of(str("vmrun four.py --random --bench --json --warmup 0 --number 3 --repeat 2 {}", cache)));
+    EXPECT_EQ(report["steps"]["compute"]["count"], 6);
+    EXPECT_FALSE(report.contains("compute_split"));
+  }
+  Json report = Json::parse(output_of("vmrun four.py --random --bench --json --number 1 --repeat 2 --min-time 0.05"));
+  EXPECT_GT(report["steps"]["compute"]["count"], 2);
+}
+
+TEST_F(CommandLine, ProfileTraceAndRooflineDescribeOneCall) {
+  folder.write("product.py",
+               returning("a: R.Tensor((64, 48), 'float32'), b: R.Tensor((48, 32), 'float32')", {"R.matmul(a, b)"}));
+  Json report = Json::parse(
+      output_of("vmrun product.py --random --device cpu --repeat 5 --profile --json --trace t.json --roofline r.svg"));
+  ASSERT_EQ(report["profile"].size(), 1);
+  Json row = report["profile"][0];
+  EXPECT_EQ(row["flops"], 2 * 64 * 48 * 32);
+  EXPECT_EQ(row["bytes"], 4 * (64 * 48 + 48 * 32 + 64 * 32));
+  EXPECT_EQ(row["lines"], Json::parse("[5]"));
+  EXPECT_DOUBLE_EQ(row["share_percent"], 100);
+  EXPECT_GT(row["roofline_percent"], 0);
+  EXPECT_LE(row["roofline_percent"], 100);
+  EXPECT_GT(report["rooflines"]["cpu"]["float32_gflop_per_s"], 0);
+  EXPECT_GT(report["profile_totals"]["host_overhead_us"], 0);
+  EXPECT_GE(report["profile_totals"]["peak_host_bytes"], row["bytes"]);
+  EXPECT_EQ(Json::parse(folder.read("t.json"))["traceEvents"].back()["name"], "matmul");
+  EXPECT_THAT(folder.read("r.svg"), AllOf(StartsWith("<svg "), HasSubstr(">product.py:5<")));
+}
+
+TEST_F(CommandLine, ProfilingLeavesTheResultsAlone) {
+  folder.write("add.py", "@T.prim_func\ndef add_one(x: T.Buffer((1,), 'int32')):\n    x[0] = x[0] + 1\n");
+  EXPECT_THAT(output_of("vmrun add.py in/0.npy --trace t.json --repeat 3 --check"), HasSubstr("= [3]"));
+}
+
+TEST_F(CommandLine, AFileThatCannotBeWrittenLeavesNoOther) {
+  EXPECT_THAT(error_of("vmrun four.py in/0.npy in/1.npy --repeat 1 --trace t.json --roofline absent/r.svg"),
+              StartsWith("absent/r.svg: cannot write"));
+  for (const auto& entry : std::filesystem::directory_iterator(folder.path("")))
+    EXPECT_THAT(entry.path().filename(), Not(StartsWith("t.json")));
+  EXPECT_THAT(error_of("vmrun four.py --random --trace ./four.py"), HasSubstr("would replace an input"));
+  EXPECT_THAT(error_of("vmrun four.py a=in/0.npy --random --roofline in/0.npy"), HasSubstr("would replace an input"));
+}
+
+// The tool is written against NVIDIA's own description of the interface.
+TEST_F(CommandLine, AnNvtxToolSeesEachKernel) {
+  if (std::system("command -v nvcc >/dev/null") != 0) GTEST_SKIP() << "no nvcc, which brings NVTX's headers";
+  folder.write("tool.cpp", R"(
+#include <nvtx3/nvToolsExt.h>
+#include <stdio.h>
+static int push(const char* name) { return fprintf(stderr, "<%s>", name); }
+static int pop() { return fprintf(stderr, "</>"); }
+extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get) {
+  auto* callbacks = (const NvtxExportTableCallbacks*)get(NVTX_ETID_CALLBACKS);
+  auto* version = (const NvtxExportTableVersionInfo*)get(NVTX_ETID_VERSIONINFO);
+  version->SetInjectionNvtxVersion(NVTX_VERSION);
+  NvtxFunctionTable table;
+  unsigned size;
+  if (version->struct_size != sizeof *version || callbacks->struct_size != sizeof *callbacks) return 0;
+  if (!callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &table, &size) || size != NVTX_CBID_CORE_SIZE) return 0;
+  *table[NVTX_CBID_CORE_RangePushA] = (NvtxFunctionPointer)push;
+  *table[NVTX_CBID_CORE_RangePop] = (NvtxFunctionPointer)pop;
+  return 1;
+})");
+  ASSERT_EQ(
+      std::system(
+          str("cd '{}' && nvcc -shared -Xcompiler -fPIC -cudart none tool.cpp -o tool.so", folder.path("")).c_str()),
+      0);
+  folder.write("negate.py", returning("x: R.Tensor((2,), 'int32')", {"R.negative(x)"}));
+  EXPECT_EQ(run("vmrun negate.py in/1.npy --device cpu", "NVTX_INJECTION64_PATH=./tool.so").err, "<negative></>");
+  EXPECT_THAT(output_of("vmrun negate.py in/1.npy", "NVTX_INJECTION64_PATH=./absent.so"), HasSubstr("[-3, -4]"));
+}
+
 TEST_F(CommandLine, WithoutAGpuCudaSaysWhy) {
   EXPECT_THAT(error_of("vmrun four.py in/0.npy in/1.npy --device cuda", 1, kNoGpu),
               HasSubstr("the GPU cannot be used: "));
@@ -155,12 +229,20 @@ TEST_F(CommandLine, RunsOnARealGpu) {
   Json report = Json::parse(output_of("vmrun four.weft in/0.npy in/1.npy --device cuda --bench --json"));
   EXPECT_EQ(report["device"], "cuda");
   EXPECT_GT(report["steps"]["to_device"]["median_us"], 0);
+  for (const char* side : {"host", "device", "replay"})
+    EXPECT_GT(report["compute_split"][side]["median_us"], 0) << side;
+  report = Json::parse(output_of("vmrun four.weft in/0.npy in/1.npy --device cuda --profile --json"));
+  for (const char* rate : {"launch_us", "float32_gflop_per_s", "to_gpu_gb_per_s", "to_host_gb_per_s"})
+    EXPECT_GT(report["rooflines"]["cuda"][rate], 0) << rate;
 }
 
 TEST_F(CommandLine, WrongUsageExitsWithTwo) {
-  for (const char* command : {"vmrun", "vmrun four.py --frobnicate", "vmrun four.py --device tpu",
-                              "vmrun four.py --threads 0", "vmrun four.py --threads many", "vmrun four.py --define n",
-                              "vmrun four.py --resident", "vmcompile", "vmcompile four.py"})
+  for (const char* command :
+       {"vmrun", "vmrun four.py --frobnicate", "vmrun four.py --device tpu", "vmrun four.py --threads 0",
+        "vmrun four.py --threads many", "vmrun four.py --define n", "vmrun four.py --resident",
+        "vmrun four.py --repeat 3", "vmrun four.py --bench --number 0", "vmrun four.py --bench --warmup -1",
+        "vmrun four.py --profile --min-time nan", "vmrun four.py --trace a --roofline a", "vmcompile",
+        "vmcompile four.py"})
     EXPECT_THAT(error_of(command, 2), HasSubstr("--help"));
   EXPECT_THAT(output_of("vmrun --help"), HasSubstr("--explain"));
 }

@@ -6,9 +6,9 @@
 namespace weft::tools {
 namespace {
 
-Timing time_copies(const std::vector<Tensor>& tensors, Device to) {
+Timing time_copies(const std::vector<Tensor>& tensors, Device to, const TimerOptions& timer) {
   if (std::ranges::all_of(tensors, [&](const Tensor& tensor) { return tensor.device() == to; })) return {};
-  return time_calls([&] { moved_to(tensors, to); });
+  return time_calls([&] { moved_to(tensors, to); }, timer);
 }
 
 }  // namespace
@@ -21,7 +21,7 @@ std::vector<Tensor> moved_to(const std::vector<Tensor>& tensors, Device device) 
 }
 
 Benchmark run_benchmark(const Executable& executable, const std::string& function, const VMOptions& options,
-                        const std::vector<Tensor>& inputs, bool resident) {
+                        const std::vector<Tensor>& inputs, bool resident, const TimerOptions& timer) {
   Benchmark timed{!options.device ? "auto" : options.device == DeviceKind::Cpu ? "cpu" : "cuda"};
   Device gpu = Device::cuda(options.gpu_index);
   Device home = resident ? gpu : Device::cpu();
@@ -34,15 +34,17 @@ Benchmark run_benchmark(const Executable& executable, const std::string& functio
   Function callee = vm.function(function);
   callee.call(at_home, results, results_on);
   timed.first_call_us = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-  timed.steps[3] = time_calls([&] { callee.call(at_home, results, results_on); });
+  timed.steps[3] = time_calls([&] { callee.call(at_home, results, results_on); }, timer);
 
   timed.used_gpu = std::ranges::any_of(vm.explain(),
                                        [](const Placement& placement) { return placement.chosen == DeviceKind::Cuda; });
   Device worker = timed.used_gpu ? gpu : Device::cpu();
-  timed.steps[0] = time_copies(at_home, worker);
+  timed.steps[0] = time_copies(at_home, worker, timer);
   std::vector<Tensor> staged = moved_to(at_home, worker);
-  timed.steps[1] = time_calls([&] { callee.call(staged, results, timed.used_gpu ? ResultsOn::Gpu : ResultsOn::Host); });
-  timed.steps[2] = time_copies(results, home);
+  timed.steps[1] =
+      time_calls([&] { callee.call(staged, results, timed.used_gpu ? ResultsOn::Gpu : ResultsOn::Host); }, timer);
+  timed.steps[2] = time_copies(results, home, timer);
+  if (timed.used_gpu) timed.split = time_on_gpu(callee, staged, timer);
   return timed;
 }
 

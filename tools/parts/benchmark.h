@@ -20,11 +20,13 @@ struct Benchmark {
   double first_call_us = 0;
   /// In the order of kSteps. A step with nothing to copy has a count of 0.
   std::array<Timing, 4> steps;
+  /// `compute`, split between the host and the GPU, if that was used.
+  std::optional<GpuTiming> split;
 };
 
 /// With `resident`, the inputs start on the GPU and the results stay there.
 Benchmark run_benchmark(const Executable& executable, const std::string& function, const VMOptions& options,
-                        const std::vector<Tensor>& inputs, bool resident);
+                        const std::vector<Tensor>& inputs, bool resident, const TimerOptions& timer);
 
 std::vector<Tensor> moved_to(const std::vector<Tensor>& tensors, Device device);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tools/parts/benchmark.h"
+#include "tools/parts/profile_summary.h"
 #include "tools/parts/tensor_files.h"
 
 namespace weft::tools {
@@ -16,13 +17,16 @@ struct Report {
   /// One line for each comparison that passed.
   std::vector<std::string> checks;
   std::optional<std::vector<Placement>> placements;
-  std::optional<std::vector<ProfileRow>> profile;
+  std::optional<ProfileSummary> profile;
   std::optional<Benchmark> benchmark;
   std::vector<Benchmark> comparison;
 };
 
 std::string report_text(const Report& report);
 std::string report_json(const Report& report);
+/// In the Trace Event format, which Perfetto and Chrome open.
+std::string trace_json(const std::string& function, const ProfileSummary& profile);
+std::string roofline_svg(const std::string& function, const ProfileSummary& profile);
 
 inline std::string_view device_name(DeviceKind device) { return device == DeviceKind::Cpu ? "cpu" : "cuda"; }
 

@@ -7,13 +7,20 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+Json to_json(const Timing& timing) {
+  return {
+      {"median_us", timing.median_us}, {"p10_us", timing.p10_us}, {"p90_us", timing.p90_us}, {"count", timing.count}};
+}
+
 Json to_json(const Benchmark& timed) {
   if (!timed.problem.empty()) return {{"error", timed.problem}};
   Json out = {{"device", timed.used_gpu ? "cuda" : "cpu"}, {"first_call_us", timed.first_call_us}};
-  for (size_t step = 0; step < timed.steps.size(); ++step) {
-    const Timing& timing = timed.steps[step];
-    out["steps"][std::string(Benchmark::kSteps[step])] = {
-        {"median_us", timing.median_us}, {"p10_us", timing.p10_us}, {"p90_us", timing.p90_us}, {"count", timing.count}};
+  for (size_t step = 0; step < timed.steps.size(); ++step)
+    out["steps"][std::string(Benchmark::kSteps[step])] = to_json(timed.steps[step]);
+  if (timed.split) {
+    out["compute_split"] = {{"host", to_json(timed.split->host)},
+                            {"device", to_json(timed.split->device)},
+                            {"replay", to_json(timed.split->replay)}};
   }
   return out;
 }
@@ -28,15 +35,50 @@ Json to_json(const Placement& placement) {
                             {"transfer_us", plan.transfer_us},
                             {"transfer_bytes", plan.transfer_bytes},
                             {"startup_us", plan.startup_us},
-                            {"kernels", plan.kernels}});
+                            {"kernels", plan.kernels},
+                            {"fallbacks", plan.fallbacks}});
   }
   return out;
 }
 
-Json to_json(const ProfileRow& row) {
-  return {{"name", row.name},   {"source", row.source},        {"device", device_name(row.device)},
-          {"rule", row.rule},   {"calls", row.calls},          {"total_us", row.total_us},
-          {"bytes", row.bytes}, {"operations", row.operations}};
+Json to_json(const RatedRow& row) {
+  Json out = {{"name", row.name},
+              {"source", row.source},
+              {"lines", row.lines},
+              {"device", device_name(row.device)},
+              {"rule", row.rule},
+              {"calls", row.calls},
+              {"total_us", row.total_us},
+              {"share_percent", row.share_percent},
+              {"bytes", row.bytes},
+              {"flops", row.flops},
+              {"operations", row.operations},
+              {"is_estimate", row.is_estimate},
+              {"gb_per_s", row.gb_per_s()},
+              {"gflop_per_s", row.gflop_per_s()},
+              {"roofline_percent", row.roofline_percent()},
+              {"bound", row.bound}};
+  if (!row.fallback_reason.empty()) out["fallback_reason"] = row.fallback_reason;
+  for (const RatedRow& step : row.steps) {
+    out["steps"].push_back({{"step", step.step + 1},
+                            {"calls", step.calls},
+                            {"total_us", step.total_us},
+                            {"share_percent", step.share_percent}});
+  }
+  return out;
+}
+
+Json to_json(const Roofline& roofline) {
+  Json out = {{"name", roofline.name},
+              {"launch_us", roofline.launch_us},
+              {"float32_gflop_per_s", roofline.float32_gflop_per_s},
+              {"float64_gflop_per_s", roofline.float64_gflop_per_s},
+              {"was_disturbed", roofline.was_disturbed}};
+  for (const Roofline::Bandwidth& bandwidth : roofline.bandwidths)
+    out["bandwidths"].push_back({{"bytes", bandwidth.bytes}, {"gb_per_s", bandwidth.gb_per_s}});
+  if (roofline.to_gpu_gb_per_s > 0) out["to_gpu_gb_per_s"] = roofline.to_gpu_gb_per_s;
+  if (roofline.to_host_gb_per_s > 0) out["to_host_gb_per_s"] = roofline.to_host_gb_per_s;
+  return out;
 }
 
 Json to_json(const Tensor& tensor) {
@@ -57,7 +99,16 @@ std::string report_json(const Report& report) {
   for (const NamedTensor& dump : report.dumps) out["dumps"][dump.name] = to_json(dump.tensor);
   if (!report.checks.empty()) out["checks"] = report.checks;
   if (report.placements) out["explain"] = to_json(*report.placements);
-  if (report.profile) out["profile"] = to_json(*report.profile);
+  if (const std::optional<ProfileSummary>& profile = report.profile) {
+    out["profile"] = to_json(profile->rows);
+    out["profile_totals"] = {{"call_us", profile->call_us},
+                             {"busy_us", profile->busy_us},
+                             {"host_overhead_us", profile->host_us},
+                             {"peak_host_bytes", profile->sample.peak_host_bytes},
+                             {"peak_gpu_bytes", profile->sample.peak_gpu_bytes}};
+    for (const Roofline& roofline : profile->rooflines)
+      out["rooflines"][std::string(device_name(roofline.device))] = to_json(roofline);
+  }
   if (report.benchmark) out.update(to_json(*report.benchmark));
   for (const Benchmark& timed : report.comparison) out["compare"][timed.device] = to_json(timed);
   // Names from a user's file need not be valid UTF-8.

@@ -1,35 +1,13 @@
 #include <algorithm>
-#include <cmath>
 
+#include "tools/parts/figures.h"
+#include "tools/parts/profile_text.h"
 #include "tools/parts/report.h"
 #include "vm/base/shape.h"
 #include "vm/base/text.h"
 
 namespace weft::tools {
 namespace {
-
-using Row = std::vector<std::string>;
-
-// The first `text_columns` are set to the left, and the figures to the right.
-std::string table(const std::vector<Row>& rows, size_t text_columns = 1) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string out;
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i)
-      out += i < text_columns ? str("  {:<{}}", row[i], widths[i]) : str("  {:>{}}", row[i], widths[i]);
-    out += '\n';
-  }
-  return out;
-}
-
-// Three significant figures, and never an exponent.
-std::string figure(double value) {
-  return value == 0 ? "0"
-                    : str("{:.{}f}", value, std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 4));
-}
 
 std::string placement_text(const Placement& placement) {
   std::vector<Row> rows = {
@@ -39,24 +17,12 @@ std::string placement_text(const Placement& placement) {
     rows.push_back({std::string(device_name(plan.device)), figure(plan.total_us()), figure(plan.compute_us),
                     figure(plan.launch_us), figure(plan.transfer_us), std::to_string(plan.transfer_bytes),
                     figure(plan.startup_us)});
-    for (const std::string& kernel : plan.device == placement.chosen ? plan.kernels : Row())
-      kernels += str("  kernel {}\n", kernel);
+    if (plan.device != placement.chosen) continue;
+    for (const std::string& kernel : plan.kernels) kernels += str("  kernel {}\n", kernel);
+    for (const std::string& fallback : plan.fallbacks) kernels += str("  ! fell to the last rule: {}\n", fallback);
   }
   return str("{} ran on {}: {}\n{}{}", placement.region, device_name(placement.chosen), placement.reason, table(rows),
              kernels);
-}
-
-std::string profile_text(const std::vector<ProfileRow>& profile) {
-  double total_us = 0;
-  for (const ProfileRow& row : profile) total_us += row.total_us;
-  std::vector<Row> rows = {{"kernel", "source", "device", "rule", "calls", "us a call", "share", "GB/s"}};
-  for (const ProfileRow& row : profile) {
-    rows.push_back({row.name, row.source, std::string(device_name(row.device)), row.rule, std::to_string(row.calls),
-                    figure(row.total_us / static_cast<double>(row.calls)),
-                    str("{:.0f}%", 100 * row.total_us / total_us),
-                    figure(static_cast<double>(row.bytes) / std::max(row.total_us, 1e-3) / 1e3)});
-  }
-  return "profile\n" + table(rows, 4);
 }
 
 std::string step_name(size_t step) {
@@ -67,12 +33,17 @@ std::string step_name(size_t step) {
 
 std::string benchmark_text(const Benchmark& timed) {
   std::vector<Row> rows = {{"step", "median us", "10th to 90th percentile", "calls"}};
-  for (size_t step = 0; step < timed.steps.size(); ++step) {
-    const Timing& timing = timed.steps[step];
+  auto add = [&](const std::string& name, const Timing& timing) {
     rows.push_back(
-        {step_name(step), figure(timing.median_us),
+        {name, figure(timing.median_us),
          timing.count == 0 ? "nothing to copy" : str("{} to {}", figure(timing.p10_us), figure(timing.p90_us)),
          std::to_string(timing.count)});
+  };
+  for (size_t step = 0; step < timed.steps.size(); ++step) {
+    add(step_name(step), timed.steps[step]);
+    if (Benchmark::kSteps[step] != "compute" || !timed.split) continue;
+    add("  host time", timed.split->host);
+    if (timed.split->device.count > 0) add("  device time", timed.split->device);
   }
   return str("timed on {} (--device {})\n{}  The first call, left out above, took {} us.\n",
              timed.used_gpu ? "cuda" : "cpu", timed.device, table(rows), figure(timed.first_call_us));
@@ -91,6 +62,9 @@ std::string comparison_text(const std::vector<Benchmark>& comparison) {
       rows[3 + step].push_back(ran ? figure(timed.steps[step].median_us) : "-");
     if (!ran) notes += str("  {}: {}\n", timed.device, timed.problem);
   }
+  rows.push_back({"device time"});
+  for (const Benchmark& timed : comparison)
+    rows.back().push_back(timed.split ? figure(timed.split->device.median_us) : "-");
   if (notes.empty()) {
     for (size_t step : {1, 3}) {
       double ratio = comparison[1].steps[step].median_us / comparison[0].steps[step].median_us;

@@ -112,6 +112,12 @@ class FunctionVerifier {
         for (uint32_t term : {work->repeats(), work->bytes(), work->operations(), work->serial_steps()})
           check_word('s', term);
       }
+      if (plan->least_work() != nullptr) {
+        check_count(plan->least_work()->size(), plan->work()->size(), "profile count");
+        for (const schema::LeastWork* least : *plan->least_work()) {
+          for (uint32_t term : {least->bytes(), least->flops()}) check_word('s', term);
+        }
+      }
       for (const schema::Temporary* temporary : *plan->temporaries()) check_word('s', temporary->bytes());
     }
   }
@@ -255,7 +261,9 @@ void verify_kernels(const schema::Executable& executable) {
       check_below(kernel->threads() - 1, kMaxThreadsInBlock, "thread");
     }
   }
+  uint64_t launches_seen = 0;
   for (const schema::Launch* launch : *executable.launches()) {
+    check_below(launch->step(), ++launches_seen, "step");
     check_below(launch->kernel(), executable.kernels()->size(), "kernel");
     uint64_t end = uint64_t{launch->first_check()} + executable.kernels()->Get(launch->kernel())->check_count();
     check_below(end, executable.strings()->size() + 1, "string");

@@ -16,6 +16,7 @@ CudaDriver load_driver() {
   library.bind(driver.error_string, "cuGetErrorString");
   library.bind(driver.device_count, "cuDeviceGetCount");
   library.bind(driver.device_get, "cuDeviceGet");
+  library.bind(driver.device_name, "cuDeviceGetName");
   library.bind(driver.device_attribute, "cuDeviceGetAttribute");
   library.bind(driver.primary_context_retain, "cuDevicePrimaryCtxRetain");
   library.bind(driver.context_get_current, "cuCtxGetCurrent");
@@ -31,6 +32,12 @@ CudaDriver load_driver() {
   library.bind(driver.stream_create, "cuStreamCreate");
   library.bind(driver.stream_destroy, "cuStreamDestroy_v2");
   library.bind(driver.stream_synchronize, "cuStreamSynchronize");
+  library.bind(driver.begin_capture, "cuStreamBeginCapture_v2");
+  library.bind(driver.end_capture, "cuStreamEndCapture");
+  library.bind(driver.graph_destroy, "cuGraphDestroy");
+  library.bind(driver.graph_instantiate, "cuGraphInstantiateWithFlags");
+  library.bind(driver.graph_launch, "cuGraphLaunch");
+  library.bind(driver.graph_executable_destroy, "cuGraphExecDestroy");
   library.bind(driver.event_create, "cuEventCreate");
   library.bind(driver.event_destroy, "cuEventDestroy_v2");
   library.bind(driver.event_record, "cuEventRecord");

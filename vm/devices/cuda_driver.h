@@ -12,10 +12,13 @@ struct CudaDriver {
   using Address = uint64_t;
 
   static constexpr Status kOutOfMemory = 2;
+  static constexpr int kMultiprocessorCount = 16;
+  static constexpr int kL2CacheBytes = 38;
   static constexpr int kComputeCapabilityMajor = 75;
   static constexpr int kComputeCapabilityMinor = 76;
   static constexpr unsigned kStreamNonBlocking = 1;
   static constexpr unsigned kHostMemoryMapped = 2;
+  static constexpr int kCaptureThisThread = 1;
 
   /// Loads and initialises the driver on first use. Throws if that fails.
   static const CudaDriver& get();
@@ -32,6 +35,7 @@ struct CudaDriver {
   Status (*error_string)(Status status, const char** text);
   Status (*device_count)(int* count);
   Status (*device_get)(int* device, int ordinal);
+  Status (*device_name)(char* name, int length, int device);
   Status (*device_attribute)(int* value, int attribute, int device);
   Status (*primary_context_retain)(Handle* context, int device);
   Status (*context_get_current)(Handle* context);
@@ -47,6 +51,12 @@ struct CudaDriver {
   Status (*stream_create)(Handle* stream, unsigned flags);
   Status (*stream_destroy)(Handle stream);
   Status (*stream_synchronize)(Handle stream);
+  Status (*begin_capture)(Handle stream, int mode);
+  Status (*end_capture)(Handle stream, Handle* graph);
+  Status (*graph_destroy)(Handle graph);
+  Status (*graph_instantiate)(Handle* executable, Handle graph, uint64_t flags);
+  Status (*graph_launch)(Handle executable, Handle stream);
+  Status (*graph_executable_destroy)(Handle executable);
   Status (*event_create)(Handle* event, unsigned flags);
   Status (*event_destroy)(Handle event);
   Status (*event_record)(Handle event, Handle stream);

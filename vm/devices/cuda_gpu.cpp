@@ -2,6 +2,7 @@
 
 #include "vm/base/text.h"
 #include "vm/devices/cuda_driver.h"
+#include "vm/devices/cuda_probe.h"
 
 namespace weft::vm {
 namespace {
@@ -129,16 +130,28 @@ class CudaStream final : public GpuStream {
   }
 
   double time(const std::function<void()>& enqueue) override {
+    if (!stopwatch_) set_up_stopwatch();
+    return std::max(time_between_events(enqueue) - stopwatch_->overhead_us, stopwatch_->empty_kernel_us);
+  }
+
+  std::function<void()> record(const std::function<void()>& enqueue) override {
     ContextScope scope = context_.enter();
-    OwnedHandle start = create_event();
-    OwnedHandle end = create_event();
-    driver_.check(driver_.event_record(start.get(), stream_.get()), "cuEventRecord");
-    enqueue();
-    driver_.check(driver_.event_record(end.get(), stream_.get()), "cuEventRecord");
-    wait();
-    float milliseconds = 0;
-    driver_.check(driver_.event_elapsed(&milliseconds, start.get(), end.get()), "cuEventElapsedTime");
-    return milliseconds * 1e3;
+    driver_.check(driver_.begin_capture(stream_.get(), CudaDriver::kCaptureThisThread), "cuStreamBeginCapture");
+    Handle captured = nullptr;
+    try {
+      enqueue();
+    } catch (...) {
+      if (driver_.end_capture(stream_.get(), &captured) == 0) driver_.graph_destroy(captured);
+      throw;
+    }
+    driver_.check(driver_.end_capture(stream_.get(), &captured), "cuStreamEndCapture");
+    OwnedHandle graph(captured, {&context_, driver_.graph_destroy});
+    Handle built = nullptr;
+    driver_.check(driver_.graph_instantiate(&built, captured, 0), "cuGraphInstantiate");
+    return [this, executable = std::shared_ptr<void>(built, Destroy{&context_, driver_.graph_executable_destroy})] {
+      ContextScope launching = context_.enter();
+      driver_.check(driver_.graph_launch(executable.get(), stream_.get()), "cuGraphLaunch");
+    };
   }
 
   void* failure_record() override {
@@ -163,6 +176,55 @@ class CudaStream final : public GpuStream {
   }
 
  private:
+  struct Stopwatch {
+    std::unique_ptr<GpuModule> module;
+    GpuKernel pause = nullptr;
+    OwnedHandle start;
+    OwnedHandle end;
+    /// What one more kernel adds to a graph, if it does nothing.
+    double empty_kernel_us = 0;
+    /// What the two events add to the work between them.
+    double overhead_us = 0;
+  };
+
+  void pause(int64_t cycles) { launch(stopwatch_->pause, 1, 1, {&cycles, 1}); }
+
+  double time_between_events(const std::function<void()>& enqueue) {
+    // The GPU is kept busy until the host has enqueued the rest, or the first event would also time the launch.
+    constexpr int64_t kLeadCycles = 100000;
+    ContextScope scope = context_.enter();
+    pause(kLeadCycles);
+    driver_.check(driver_.event_record(stopwatch_->start.get(), stream_.get()), "cuEventRecord");
+    enqueue();
+    driver_.check(driver_.event_record(stopwatch_->end.get(), stream_.get()), "cuEventRecord");
+    wait();
+    float milliseconds = 0;
+    driver_.check(driver_.event_elapsed(&milliseconds, stopwatch_->start.get(), stopwatch_->end.get()),
+                  "cuEventElapsedTime");
+    return milliseconds * 1e3;
+  }
+
+  void set_up_stopwatch() {
+    constexpr int kKernels = 32;
+    ContextScope scope = context_.enter();
+    auto module = std::make_unique<CudaModule>(context_, pause_ptx().c_str());
+    GpuKernel kernel = module->find("pause");
+    stopwatch_ = std::make_unique<Stopwatch>(Stopwatch{std::move(module), kernel, create_event(), create_event()});
+    auto median_us = [&](const std::function<void()>& enqueue) {
+      std::array<double, 9> samples{};
+      for (double& sample : samples) sample = time_between_events(enqueue);
+      std::ranges::sort(samples);
+      return samples[samples.size() / 2];
+    };
+    auto graph_us = [&](int kernels) {
+      return median_us(record([&] {
+        for (int i = 0; i < kernels; ++i) pause(0);
+      }));
+    };
+    stopwatch_->empty_kernel_us = std::max((graph_us(1 + kKernels) - graph_us(1)) / kKernels, 0.1);
+    stopwatch_->overhead_us = std::max(median_us([&] { pause(0); }) - stopwatch_->empty_kernel_us, 0.0);
+  }
+
   KernelFailure& failure() { return *static_cast<KernelFailure*>(failure_.get()); }
 
   void clear_record() {
@@ -182,6 +244,7 @@ class CudaStream final : public GpuStream {
   OwnedHandle stream_;
   OwnedHandle failure_;
   Tensor record_;
+  std::unique_ptr<Stopwatch> stopwatch_;
 };
 
 class CudaGpu final : public Gpu {
@@ -190,16 +253,9 @@ class CudaGpu final : public Gpu {
     int count = 0;
     driver_.check(driver_.device_count(&count), "cuDeviceGetCount");
     if (index >= count) fail("there is no cuda:{}: this machine has {}", index, counted(count, "GPU"));
-    int device = 0;
-    int major = 0;
-    int minor = 0;
-    driver_.check(driver_.device_get(&device, index), "cuDeviceGet");
-    driver_.check(driver_.device_attribute(&major, CudaDriver::kComputeCapabilityMajor, device),
-                  "cuDeviceGetAttribute");
-    driver_.check(driver_.device_attribute(&minor, CudaDriver::kComputeCapabilityMinor, device),
-                  "cuDeviceGetAttribute");
-    sm_ = 10 * major + minor;
-    driver_.check(driver_.primary_context_retain(&context_.handle, device), "cuDevicePrimaryCtxRetain");
+    driver_.check(driver_.device_get(&device_, index), "cuDeviceGet");
+    sm_ = 10 * attribute(CudaDriver::kComputeCapabilityMajor) + attribute(CudaDriver::kComputeCapabilityMinor);
+    driver_.check(driver_.primary_context_retain(&context_.handle, device_), "cuDevicePrimaryCtxRetain");
   }
 
   void* reserve(int64_t bytes) override {
@@ -234,14 +290,34 @@ class CudaGpu final : public Gpu {
     }
   }
 
+  std::unique_ptr<DeviceProbe> create_probe() override {
+    std::array<char, 256> name{};
+    driver_.check(driver_.device_name(name.data(), name.size() - 1, device_), "cuDeviceGetName");
+    auto allocate_pinned = [this](int64_t bytes) {
+      ContextScope scope = context_.enter();
+      void* memory = nullptr;
+      driver_.check(driver_.host_allocate(&memory, bytes, 0), "cuMemHostAlloc");
+      return std::shared_ptr<void>(memory, Destroy{&context_, driver_.host_free});
+    };
+    return probe_cuda(*this, {name.data(), attribute(CudaDriver::kMultiprocessorCount),
+                              attribute(CudaDriver::kL2CacheBytes), allocate_pinned});
+  }
+
   void wait_for_all() override {
     ContextScope scope = context_.enter();
     driver_.check(driver_.context_synchronize(), "cuCtxSynchronize");
   }
 
  private:
+  int attribute(int which) const {
+    int value = 0;
+    driver_.check(driver_.device_attribute(&value, which, device_), "cuDeviceGetAttribute");
+    return value;
+  }
+
   const CudaDriver& driver_;
   Context context_;
+  int device_ = 0;
   int sm_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "vm/base/kernel_interface.h"
+#include "vm/devices/device_probe.h"
 #include "vm/devices/memory_pool.h"
 
 namespace weft::vm {
@@ -44,8 +45,12 @@ class GpuStream {
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
   virtual void launch(GpuKernel kernel, int64_t blocks, int threads, std::span<const int64_t> arguments) = 0;
   virtual void wait() = 0;
-  /// Runs `enqueue`, waits, and returns the microseconds that its work took on the device.
+  /// Runs `enqueue`, waits, and returns the microseconds that its work took on the device, which does not
+  /// wait for the host meanwhile.
   virtual double time(const std::function<void()>& enqueue) = 0;
+  /// A function that enqueues, all at once, the launches and copies within the GPU that `enqueue` would. It must not
+  /// outlive the stream.
+  virtual std::function<void()> record(const std::function<void()>& enqueue) { return enqueue; }
 
   /// The device address of this stream's GpuFailureRecord.
   virtual void* failure_record() = 0;
@@ -76,6 +81,7 @@ class Gpu : public MemorySource {
 
   virtual std::unique_ptr<GpuStream> create_stream() = 0;
   virtual std::unique_ptr<GpuModule> load(const GpuCode& code) = 0;
+  virtual std::unique_ptr<DeviceProbe> create_probe() = 0;
   /// Waits for the work of every stream.
   virtual void wait_for_all() = 0;
 

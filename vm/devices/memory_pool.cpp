@@ -65,8 +65,19 @@ void SpinLock::lock_slowly() noexcept {
   while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
 }
 
+int64_t MemoryPool::peak_bytes() {
+  std::lock_guard guard(lock_);
+  return peak_bytes_;
+}
+
+void MemoryPool::forget_peak() {
+  std::lock_guard guard(lock_);
+  peak_bytes_ = in_use_bytes_;
+}
+
 void MemoryPool::recycle(TensorBlock* block) noexcept {
   std::lock_guard guard(lock_);
+  in_use_bytes_ -= block->capacity_bytes;
   if (block->capacity_bytes <= kLargestSmallBytes) {
     block->next_free = std::exchange(small_[size_class(block->capacity_bytes)], block);
   } else {
@@ -89,6 +100,7 @@ TensorBlock* MemoryPool::take_large(int64_t bytes) {
     if (best != nullptr) {
       large_in_use_bytes_ += (*best)->capacity_bytes;
       large_peak_bytes_ = std::max(large_peak_bytes_, large_in_use_bytes_);
+      count_use(*best);
       return std::exchange(*best, (*best)->next_free);
     }
     // However the sizes change, the pool holds at most twice what was ever in use at once.
@@ -118,6 +130,8 @@ TensorBlock* MemoryPool::reserve_block(int64_t capacity_bytes) {
   block->owner = this;
   block->capacity_bytes = capacity_bytes;
   reserved_bytes_ += capacity_bytes;
+  std::lock_guard guard(lock_);
+  count_use(block.get());
   return block.release();
 }
 

@@ -51,6 +51,9 @@ class MemoryPool final : public BlockOwner {
 
   /// Bytes taken from the source and not given back, whether in use or cached.
   int64_t reserved_bytes() const { return reserved_bytes_; }
+  /// The most that was in use at once since `forget_peak`.
+  int64_t peak_bytes();
+  void forget_peak();
 
  private:
   // Small blocks come in powers of two. Large ones are sized closely, or they would waste up to half of the memory.
@@ -63,11 +66,18 @@ class MemoryPool final : public BlockOwner {
     return static_cast<int>(std::bit_width(last_byte >> kSmallestBits));
   }
 
+  // Under the lock.
+  void count_use(const TensorBlock* block) {
+    in_use_bytes_ += block->capacity_bytes;
+    if (in_use_bytes_ > peak_bytes_) peak_bytes_ = in_use_bytes_;
+  }
+
   TensorBlock* take_small(int size) {
     {
       std::lock_guard guard(lock_);
       if (TensorBlock* block = small_[size]) {
         small_[size] = block->next_free;
+        count_use(block);
         return block;
       }
     }
@@ -88,6 +98,8 @@ class MemoryPool final : public BlockOwner {
   TensorBlock* large_ = nullptr;
   int64_t large_in_use_bytes_ = 0;
   int64_t large_peak_bytes_ = 0;
+  int64_t in_use_bytes_ = 0;
+  int64_t peak_bytes_ = 0;
   std::atomic<int64_t> reserved_bytes_ = 0;
 };
 

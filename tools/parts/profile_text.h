@@ -1,0 +1,13 @@
+// A profile as a table for people.
+#pragma once
+
+#include "tools/parts/profile_summary.h"
+
+namespace weft::tools {
+
+std::string profile_text(const ProfileSummary& profile);
+
+/// "87%", "0.3%", or "~87%" for an estimate.
+std::string roofline_percent_text(const RatedRow& row);
+
+}  // namespace weft::tools
