@@ -150,6 +150,18 @@ Tensor Machine::hand_over(TensorRegister& value) {
 }
 
 void Machine::return_from_entry(Words values) {
+  // A result may still lie in a buffer that an earlier one is about to be copied over, as after a swap.
+  for (size_t later = 1; later < entry_->destinations.size(); ++later) {
+    TensorRegister& value = tensors_[values[later]];
+    for (size_t earlier = 0; earlier < later; ++earlier) {
+      if (entry_->destinations[earlier] < 0) continue;
+      TensorBlock* written = TensorBlock::of(inputs_[entry_->destinations[earlier]]);
+      if (written->data == tensors_[values[earlier]]->data || !overlap(*written, *value.current.block)) continue;
+      Tensor saved = TensorBlock::adopt(devices_.allocate(value->device.kind, value->dtype, value->shape()));
+      devices_.copy(TensorBlock::of(saved), value.current.block);
+      value.assign({HeldBlock::fresh(TensorBlock::take(std::move(saved))), {}});
+    }
+  }
   for (size_t i = 0; i < values.size(); ++i) {
     TensorRegister& value = tensors_[values[i]];
     if (entry_->destinations.empty() || entry_->destinations[i] < 0) {

@@ -224,6 +224,27 @@ TEST_P(Launcher, RepeatsStepsAndUpdatesInPlaceWithScalarsByValue) {
                     make_tensor(DType::Float32, {}, {0.5}), counting(DType::Float32, {1024})});
 }
 
+TEST_P(Launcher, SwapsTwoBuffersAsTheVmDoes) {
+  std::string script = R"(
+@T.prim_func
+def swap(a: T.Buffer((2,), "int32"), b: T.Buffer((2,), "int32")):
+    old = T.alloc_buffer((2,), "int32")
+    for i in range(2):
+        old[i] = a[i]
+    for i in range(2):
+        a[i] = b[i]
+    for i in range(2):
+        b[i] = old[i]
+)";
+  build(script, "t[0], t[1]");
+  expect_agreement({int32s({1, 2}), int32s({3, 4})});
+  for (Backend backend : {Backend::Cpu, GetParam()}) {
+    std::vector<Tensor> results = compile(script, backend).run({int32s({1, 2}), int32s({3, 4})});
+    EXPECT_THAT(values_of(results[0]), ElementsAre(3, 4));
+    EXPECT_THAT(values_of(results[1]), ElementsAre(1, 2));
+  }
+}
+
 const std::string kShapes = R"(
 @I.ir_module
 class Module:
