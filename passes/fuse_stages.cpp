@@ -119,7 +119,9 @@ class Fuser {
     bool reduces = !stage.accumulators.empty();
     if (!reduces && !has_several_passes(group.node.as<Group>()->stages) && can_follow(stage, index))
       return !transposes(stage) || group.stands_alone;
-    return (reduces || group.reduces) && !(group.stands_alone && !group.reduces) && can_be_a_pass(node, group);
+    // A pass runs along the rows or across them, and so would write a transposed result one element to a cache line.
+    bool has_rows = group.reduces || (reduces && !group.stands_alone);
+    return has_rows && (reduces || !transposes(stage)) && can_be_a_pass(node, group);
   }
 
   void add_stage(Node node) {

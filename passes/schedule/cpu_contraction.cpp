@@ -19,6 +19,8 @@ using namespace ir;
 
 namespace {
 
+// Over the cost model's rate for plain loops, as measured on a square product with AVX2.
+constexpr int64_t kSpeedup = 20;
 // With fewer rows, copying the right factor costs more than it saves.
 constexpr int64_t kFewestRows = 13;
 constexpr int64_t kFewestColumns = 12;
@@ -404,13 +406,14 @@ Offers cpu_contraction(const Problem& problem) {
     SplitPass split = split_rows(*problem.rows, length, true, schedule.workspace)[0];
     if (std::optional<Contraction> chunks = contraction_of(split.chunks)) {
       schedule.rule += ", in chunks of its depth";
-      schedule.steps = {finish_for_cpu(ProductWriter(*chunks, problem).run(), cost_of(split.chunks, problem.known)),
-                        cpu_totals(*split.totals, problem)};
+      schedule.steps = {
+          finish_for_cpu(ProductWriter(*chunks, problem).run(), cost_of(split.chunks, problem.known, kSpeedup)),
+          cpu_totals(*split.totals, problem)};
       return {{suits, std::move(schedule)}};
     }
     schedule.workspace.clear();
   }
-  schedule.steps = {finish_for_cpu(writer.run(), cost_of(*problem.rows, problem.known))};
+  schedule.steps = {finish_for_cpu(writer.run(), cost_of(*problem.rows, problem.known, kSpeedup))};
   return {{suits, std::move(schedule)}};
 }
 

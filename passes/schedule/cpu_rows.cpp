@@ -15,6 +15,9 @@ using namespace ir;
 
 namespace {
 
+// Over the cost model's rate for plain loops, as measured on softmax and dot products with AVX2.
+constexpr int64_t kSpeedup = 10;
+
 int64_t most_totals(const Problem& problem) { return problem.vector_bytes == 64 ? 24 : 12; }
 
 // Rows that share no operand are still worth taking together if they come from memory, as several streams, or if they
@@ -42,7 +45,7 @@ Step write_kernel(const RowProgram& program, std::vector<int64_t> tile, bool acr
   if (!shares) tile = tile_without_sharing(program);
   RowProgram tiles = tiled(program, tile, !shares && program.passes.size() == 1);
   Body body = across ? across_rows(tiles, problem) : along_rows(tiles, count_tile(tile), problem);
-  return finish_for_cpu(std::move(body), cost_of(program, problem.known));
+  return finish_for_cpu(std::move(body), cost_of(program, problem.known, kSpeedup));
 }
 
 void offer_rows(const RowProgram& program, bool across, const Problem& problem, Offers& offers) {

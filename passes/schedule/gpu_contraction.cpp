@@ -20,6 +20,8 @@ using namespace ir;
 
 namespace {
 
+// Over the cost model's rate for plain loops, as measured on a square product on an H100.
+constexpr int64_t kSpeedup = 11;
 // Up to this many rows, a block has them all.
 constexpr int64_t kFewRows = 16;
 // With no more rows than this, the rule for reductions reads the right factor as fast, without shared memory.
@@ -356,7 +358,7 @@ class ProductWriter {
 
 Step write_kernel(const Contraction& product, const Tiling& tiling, const RowProgram& program, const Problem& problem) {
   ProductWriter writer(product, tiling, problem.known);
-  Cost cost = cost_of(program, problem.known);
+  Cost cost = cost_of(program, problem.known, kSpeedup);
   auto write = [&](const Expr& block, const Expr& thread, bool wide, Body& shared) {
     return writer.run(block, thread, wide, shared);
   };

@@ -16,6 +16,8 @@ using namespace ir;
 
 namespace {
 
+// Over the cost model's rate for plain loops, as measured on softmax and dot products on an H100.
+constexpr int64_t kSpeedup = 4;
 constexpr int64_t kThreads = 256;
 constexpr int64_t kMostThreads = 1024;
 // With 64 bytes in flight for each, this many threads reach the memory's bandwidth.
@@ -137,7 +139,7 @@ Schedule write_chunks(const RowProgram& program, std::vector<int64_t> tile, bool
     RowLayout layout = layout_of(tiles, across, estimate(tiles));
     // Each trip starts with what the one before has just left in the cache.
     layout.backwards = std::exchange(backwards, !backwards);
-    schedule.steps.push_back(write_kernel(tiles, layout, cost_of(pass.chunks, problem.known), problem));
+    schedule.steps.push_back(write_kernel(tiles, layout, cost_of(pass.chunks, problem.known, kSpeedup), problem));
     if (pass.totals) schedule.steps.push_back(gpu_totals(*pass.totals, kThreads, problem));
   }
   return schedule;
@@ -153,7 +155,7 @@ Step gpu_totals(const RowProgram& program, int64_t typical_rows, const Problem& 
   // Rows were cut into as many chunks as would keep the GPU busy.
   if (!sizes.is_longest)
     sizes.length = std::clamp<int64_t>(4 * kBusyThreads / std::max<int64_t>(sizes.rows, 1), 16, 512);
-  return write_kernel(turned, layout_of(turned, across, sizes), cost_of(turned, problem.known), problem);
+  return write_kernel(turned, layout_of(turned, across, sizes), cost_of(turned, problem.known, kSpeedup), problem);
 }
 
 Offers gpu_rows(const Problem& problem) {
@@ -189,7 +191,8 @@ Offers gpu_rows(const Problem& problem) {
     if (splits.is(1)) return offers;
   }
   auto offer = [&](const Expr& condition, const RowLayout& layout) {
-    offers.push_back({condition, {rule, {write_kernel(tiles, layout, cost_of(program, problem.known), problem)}}});
+    offers.push_back(
+        {condition, {rule, {write_kernel(tiles, layout, cost_of(program, problem.known, kSpeedup), problem)}}});
   };
   if (!across && !length.is(Op::Const)) {
     for (int64_t longest :

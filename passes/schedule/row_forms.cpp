@@ -292,6 +292,9 @@ Expr with_initial(const Fold& fold, const Expr& terms) {
   return fold.initial == identity_of(fold.combiner, terms->dtype) ? terms : binary(fold.combiner, fold.initial, terms);
 }
 
-Cost cost_of(const RowProgram& program, const Exprs& known) { return cost_of({serial_sweep(program)}, known); }
+Cost cost_of(const RowProgram& program, const Exprs& known, int64_t speedup) {
+  Cost cost = cost_of({serial_sweep(program)}, known);
+  return {cost.bytes, ceil_div(cost.operations, speedup), ceil_div(cost.serial_steps, speedup)};
+}
 
 }  // namespace weft::passes

@@ -137,6 +137,20 @@ TEST(FuseStages, GathersSiblingsIntoOneKernel) {
   EXPECT_EQ(kernels_in(after("fuse", kFourOps)), 1);
 }
 
+TEST(FuseStages, MakesPassesOverRowsOneKernel) {
+  auto kernels = [](const std::string& result) {
+    return kernels_in(
+        after("fuse", returning("x: R.Tensor((8, 8), 'float32'), g: R.Tensor((8,), 'float32')", {result})));
+  };
+  EXPECT_EQ(kernels("R.nn.softmax(x)"), 1);
+  EXPECT_EQ(kernels("R.nn.layer_norm(R.exp(x), g, g, axes=[1])"), 1);
+  EXPECT_EQ(kernels("R.mean(x * x, axis=[1]) - R.mean(x, axis=[1])"), 1);
+  // Products and transpositions have rules of their own.
+  EXPECT_EQ(kernels("R.nn.softmax(R.matmul(x, x))"), 2);
+  EXPECT_EQ(kernels("R.permute_dims(R.nn.softmax(x))"), 2);
+  EXPECT_EQ(kernels("R.nn.softmax(R.nn.softmax(x), axis=0)"), 2);
+}
+
 constexpr const char* kEveryKindOfNode = R"(
 @I.ir_module
 class Module:
