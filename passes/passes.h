@@ -38,6 +38,10 @@ void inline_stages(ir::Module& module);
 /// in one pass over memory. Drops it where the nest writes every element before reading it.
 void start_nests(ir::Module& module);
 
+/// Makes one nest of neighbouring scatters that send their entries to the same destinations, so that a schedule can
+/// sort the entries once.
+void join_scatters(ir::Module& module);
+
 /// Replaces the stages that move no element with views.
 void make_views(ir::Module& module);
 

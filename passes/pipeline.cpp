@@ -29,6 +29,7 @@ constexpr std::array kPasses = {
     Pass{"starts", start_nests},
     Pass{"share", share_stages},
     Pass{"prune", prune},
+    Pass{"scatters", join_scatters},
     Pass{"views", make_views},
     // After sharing and views, which would undo its copies.
     Pass{"updates", prepare_updates, false},

@@ -29,6 +29,7 @@ class CpuScheduler {
     flatten_accesses(body, tasks_.facts);
     if (node.as<Nest>()) check_before_loops(body);
     cheapen_divisions(body, tasks_.facts, false);
+    if (tasks_.has_panels) rules_.emplace_back("eight rows at a time, side by side");
     if (tasks_.parallel || rules_.empty()) {
       rules_.push_back(!tasks_.parallel        ? "serial loops"
                        : tasks_.most_lanes > 1 ? str("tasks of {}-lane vectors", tasks_.most_lanes)

@@ -14,23 +14,6 @@ using namespace ir;
 
 namespace {
 
-// Swaps ever smaller blocks between pairs of vectors, which leaves the square transposed.
-void transpose_square(Exprs& vectors, Body& out) {
-  auto side = static_cast<int>(vectors.size());
-  for (int block = side / 2; block > 0; block /= 2) {
-    Exprs next = vectors;
-    for (int i = 0; i < side; ++i) {
-      std::vector<int> positions;
-      positions.reserve(side);
-      for (int lane = 0; lane < side; ++lane)
-        positions.push_back(((lane & block) != 0 ? side : 0) + (lane & ~block) + (i & block));
-      next[i] = data_var("turned", vectors[i]->dtype, side);
-      out.emplace_back(Let{next[i], ir::shuffle(vectors[i & ~block], vectors[i | block], positions)});
-    }
-    vectors = std::move(next);
-  }
-}
-
 void make_vectors(Body& body) {
   Body out;
   for (Stmt& stmt : body) {
@@ -91,6 +74,23 @@ Expr bytes_of_outputs(const Node& node) {
   Expr bytes = 0;
   for (const Buffer& output : node.outputs) bytes = bytes + element_count(output) * bytes_of(output->dtype);
   return simplify(bytes);
+}
+
+// Swaps ever smaller blocks between pairs of vectors, which leaves the square transposed.
+void transpose_square(Exprs& vectors, Body& out) {
+  auto side = static_cast<int>(vectors.size());
+  for (int block = side / 2; block > 0; block /= 2) {
+    Exprs next = vectors;
+    for (int i = 0; i < side; ++i) {
+      std::vector<int> positions;
+      positions.reserve(side);
+      for (int lane = 0; lane < side; ++lane)
+        positions.push_back(((lane & block) != 0 ? side : 0) + (lane & ~block) + (i & block));
+      next[i] = data_var("turned", vectors[i]->dtype, side);
+      out.emplace_back(Let{next[i], ir::shuffle(vectors[i & ~block], vectors[i | block], positions)});
+    }
+    vectors = std::move(next);
+  }
 }
 
 Body fill_transposed(const Buffer& array, int64_t pitch, const Expr& rows, const Expr& columns, const ValueAt& value,

@@ -26,6 +26,9 @@ ir::Body streamed_run_of(const ir::Expr& count, int lanes, const BodyAt& body, c
                          const ir::Exprs& known);
 ir::Expr bytes_of_outputs(const ir::Node& node);
 
+/// Replaces as many vectors as each has lanes by their transposition, whose Lets are added to `out`.
+void transpose_square(ir::Exprs& vectors, ir::Body& out);
+
 /// Fills `rows` by `columns` elements of `array`, whose rows are `pitch` apart, with a value that is contiguous from
 /// row to row. Squares of it are turned in registers.
 ir::Body fill_transposed(const ir::Buffer& array, int64_t pitch, const ir::Expr& rows, const ir::Expr& columns,

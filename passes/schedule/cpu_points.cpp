@@ -4,6 +4,7 @@
 
 #include "ir/simplify.h"
 #include "passes/schedule/cost.h"
+#include "passes/schedule/cpu_panels.h"
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/nest_parts.h"
 #include "passes/schedule/serial_loops.h"
@@ -70,7 +71,9 @@ class PointScheduler {
         std::ranges::find_if(sweep.axes, [&](const Axis& axis) { return picks_gathered_row(sweep.body, axis.var); });
     if (row != sweep.axes.end()) {
       std::rotate(sweep.axes.begin(), row, row + 1);
-      return in_blocks(sweep, 0, jammed(sweep.body, sweep.axes[0].var), operations);
+      auto plain = [&] { return in_blocks(sweep, 0, jammed(sweep.body, sweep.axes[0].var), operations); };
+      Body panels = through_panels(sweep, operations, tasks_, plain);
+      return panels.empty() ? plain() : panels;
     }
     size_t last = sweep.axes.size() - 1;
     const Axis& inner = sweep.axes[last];
@@ -195,7 +198,9 @@ class PointScheduler {
   static bool stores_rows_in_loops(const Body& body, const Expr& var) {
     auto stores_row = [&](const Stmt& stmt) {
       const auto* store = stmt.as<Store>();
-      return store != nullptr && !store->target->operands.empty() && uses(store->target->operands.back(), var);
+      if (store == nullptr || store->target->operands.empty()) return false;
+      const Expr& last = store->target->operands.back();
+      return last->is_index && uses(last, var);
     };
     return any_stmt(body,
                     [&](const Stmt& stmt) { return stmt.as<For>() && any_stmt(stmt.as<For>()->body, stores_row); });

@@ -1,5 +1,7 @@
 #include "passes/schedule/cpu_scatter.h"
 
+#include <algorithm>
+
 #include "ir/simplify.h"
 #include "passes/schedule/cpu_points.h"
 #include "passes/schedule/flat_loops.h"
@@ -78,18 +80,18 @@ class ScatterScheduler {
   }
 
   // `action` may use the variables of the entries, and `destination_`.
-  Body at_entry(const Expr& entry, Body action, const Expr& condition) const {
+  Body at_entry(const Expr& entry, Body action) const {
     action.insert(action.begin(), Let{destination_, scatter_.destination()});
-    return instantiate({If{condition, std::move(action), {}}}, point_at(scatter_.entries, entry), {});
+    return instantiate({If{scatter_.condition, std::move(action), {}}}, point_at(scatter_.entries, entry), {});
   }
 
   // The entries of one of `run.extent` equal runs that take part.
-  Body over_run(const Axis& run, const std::function<Body(const Expr& entry)>& action) const {
+  Body over_run(const Axis& run, const Body& action) const {
     Body out;
     Expr length = named(out, "length", simplify(ceil_div(entries_, run.extent)));
     Axis turn = make_axis("entry", minimum(length, entries_ - run.var * length));
     Expr entry = run.var * length + turn.var;
-    out.emplace_back(For{turn, at_entry(entry, action(entry), scatter_.condition)});
+    out.emplace_back(For{turn, at_entry(entry, action)});
     return out;
   }
 
@@ -125,9 +127,7 @@ class ScatterScheduler {
     Axis element = make_axis("i", table);
     Body each = {For{element, {Store{load(totals, {run.var, element.var}), update.identity()}}, LoopKind::Parallel}};
     Expr own = total(run.var, destination_);
-    append(each, over_run(run, [&](const Expr&) {
-             return over_columns({Store{own, binary(update.combiner, own, update.operand)}});
-           }));
+    append(each, over_run(run, over_columns({Store{own, binary(update.combiner, own, update.operand)}})));
     out.push_back(in_parallel(run, each));
 
     Sweep merge{{make_axis("destination", destinations_)}};
@@ -141,13 +141,26 @@ class ScatterScheduler {
     return out;
   }
 
+  // Replaces the largest parts of `expr` that belong to the entry alone by what `stand_in` gives for them.
+  Expr without_entries(const Expr& expr, bool is_certain, const std::function<Expr(const Expr&)>& stand_in) const {
+    auto uses_any = [&](const Axes& axes) {
+      return std::ranges::any_of(axes, [&](const Axis& axis) { return uses(expr, axis.var); });
+    };
+    if (!uses_any(scatter_.entries)) return expr;
+    if (expr.is(Op::Var) || (is_certain && !expr->is_index && !uses_any(scatter_.columns) && !uses(expr, scatter_.old)))
+      return stand_in(expr);
+    Exprs operands;
+    for (const Expr& operand : expr->operands)
+      operands.push_back(
+          without_entries(operand, is_certain && (!expr.is(Op::IfThenElse) || operands.empty()), stand_in));
+    return with_operands(expr, std::move(operands));
+  }
+
   Body by_buckets(const Expr& used, const Expr& table_bytes) {
     result_.rules.emplace_back("scatter by buckets of destinations");
     Expr wanted = maximum(minimum(floor_div(table_bytes, kBucketBytes), kMostBuckets), kFewestBuckets);
     Axis run = make_axis("run", simplify(power_of_two_below(floor_div(entries_, kUpdatesPerTask), 1, kMostRuns)));
     Buffer places = workspace("places", DType::Int64, used, {run.extent, kMostBuckets + kPadding});
-    Buffer order = workspace("order", entries_.as_int().value_or(INT64_MAX) <= INT32_MAX ? DType::Int32 : DType::Int64,
-                             used, {entries_});
     Body out;
     const Fill* fill = fill_by_rows(out);
     run.extent = named(out, "runs", run.extent);
@@ -158,17 +171,30 @@ class ScatterScheduler {
     Expr slot = load(places, {run.var, bucket.var});
     Expr own = load(places, {run.var, floor_div(destination_, span)});
     Body count = {For{bucket, {Store{slot, 0}}}};
-    append(count, over_run(run, [&](const Expr&) { return Body{Store{own, own + 1}}; }));
+    append(count, over_run(run, {Store{own, own + 1}}));
     out.push_back(in_parallel(run, count));
     Expr next = add_cell(out, "next", 0);
     append(out, instantiate(nest_loops({bucket, run}, {Store{next, next + slot}, Store{slot, next - slot}}), {}, {}));
-    out.push_back(
-        in_parallel(run, over_run(run, [&](const Expr& entry) {
-                      Body body;
-                      Expr place = add_binding(body, "place", own);
-                      append(body, {Store{load(order, {place}), cast(order->dtype, entry)}, Store{own, place + 1}});
-                      return body;
-                    })));
+
+    // What an entry needs moves with it, since looking that up later would miss the cache.
+    Body move;
+    Body each;
+    Expr place = add_binding(move, "place", own);
+    Expr position = size_var("position");
+    ExprMap<Expr> moved;
+    auto move_along = [&](const Expr& part) {
+      if (moved.contains(part)) return moved[part];
+      Buffer array = workspace("moved", part->dtype, used, {entries_});
+      move.emplace_back(Store{load(array, {place}), part});
+      Expr again = load(array, {position});
+      bool is_position = part.is(Op::Var) && part->is_index;
+      return moved[part] = is_position ? named(each, "index", again) : add_binding(each, "item", again);
+    };
+    Expr target = scatter_.element(move_along(destination_));
+    Expr value = substitute(without_entries(scatter_.value, true, move_along), {{scatter_.old, target}});
+    append(each, over_columns({Store{target, value}}));
+    move.emplace_back(Store{own, place + 1});
+    out.push_back(in_parallel(run, over_run(run, move)));
 
     Body apply;
     if (fill != nullptr) {
@@ -180,11 +206,7 @@ class ScatterScheduler {
     auto end_of = [&](const Expr& which) { return load(places, {run.extent - 1, which}); };
     Expr begin = named(apply, "begin", if_then_else(0 < bucket.var, end_of(bucket.var - 1), 0));
     Axis turn = make_axis("turn", named(apply, "count", end_of(bucket.var) - begin));
-    Body each;
-    Expr entry = named(each, "entry", cast(DType::Int64, load(order, {begin + turn.var})));
-    Expr element = scatter_.element(destination_);
-    append(each, at_entry(entry, over_columns({Store{element, substitute(scatter_.value, {{scatter_.old, element}})}}),
-                          boolean(true)));
+    each.insert(each.begin(), Let{position, begin + turn.var});
     apply.emplace_back(For{turn, std::move(each)});
     out.push_back(in_parallel(bucket, apply));
     return out;

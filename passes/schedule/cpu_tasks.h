@@ -23,6 +23,7 @@ class CpuTasks {
   /// What has been done so far, for the rule's name.
   bool parallel = false;
   int most_lanes = 1;
+  bool has_panels = false;
 
  private:
   int choose_lanes(const ir::Sweep& sweep, const ir::Expr& operations) const;

@@ -14,15 +14,10 @@ namespace {
 constexpr int kItemsInFlight = 8;
 constexpr int64_t kTileItems = int64_t{kGpuThreads} * kItemsInFlight;
 constexpr int64_t kSharedBytes = 32 << 10;
-// Fills an H100 twice over. More would only have more copies of the target to add up.
-constexpr int64_t kMostBlocks = 528;
+// More would only have more copies of the target to add up.
+constexpr int64_t kMostBlocks = 4 * kMultiprocessors;
 // For each element of its copy, a block should see at least this many items.
 constexpr int64_t kItemsPerElement = 4;
-
-Expr flat_element(const Buffer& buffer, const Expr& position) {
-  return Expr(ExprNode{
-      .op = Op::Load, .dtype = buffer->dtype, .operands = {position}, .buffer = buffer, .access = {.flat = true}});
-}
 
 class AtomicScatter {
  public:
@@ -33,7 +28,7 @@ class AtomicScatter {
         launcher_(launcher),
         axes_(scatter.entries) {
     append(axes_, scatter.columns);
-    items_ = simplify(product(extents_of(axes_)));
+    items_ = count_points(axes_);
   }
 
   std::vector<Step> run() {
@@ -54,7 +49,7 @@ class AtomicScatter {
     Body body;
     Expr held_at = add_cell(body, "held_at", -1);
     Expr held = add_cell(body, "held", update_.identity());
-    If flush{0 <= held_at, {atomic_update(update_.combiner, flat_element(into, held_at), held)}, {}};
+    If flush{0 <= held_at, {atomic_update(update_.combiner, element(into, held_at), held)}, {}};
     Body loads;
     Body folds;
     Expr position = flatten_index(scatter_.target->operands, target_->shape);
@@ -92,7 +87,7 @@ class AtomicScatter {
     Expr blocks = named(body, "blocks", maximum(block.extent, 1));
     Axis turn = make_axis("turn", ceil_div(ceil_div(items_, kTileItems) - block.var, blocks));
     append(body, apply_tiles(copy, turn, turn.var * blocks + block.var));
-    If add{ne(own, update_.identity()), {atomic_update(update_.combiner, flat_element(target_, position), own)}, {}};
+    If add{ne(own, update_.identity()), {atomic_update(update_.combiner, element(target_, position), own)}, {}};
     append(body, {Barrier{}, For{round, {add}}});
     return launcher_.kernel(block, thread_, std::move(body), cost());
   }
@@ -113,8 +108,7 @@ bool allows_atomics(const Scatter& scatter) {
 }
 
 std::vector<Step> scatter_atomically(const Scatter& scatter, GpuLauncher& launcher) {
-  add_once<std::string>(launcher.rules, "scatter by integer atomics");
-  return AtomicScatter(scatter, launcher).run();
+  return launcher.under_rule("scatter by integer atomics", [&] { return AtomicScatter(scatter, launcher).run(); });
 }
 
 }  // namespace weft::passes

@@ -24,6 +24,8 @@ constexpr int64_t kFewEntries = 1 << 17;
 Expr wide(const Expr& value) { return cast(DType::Int64, value); }
 Expr narrow(const Expr& value) { return cast(DType::Int32, value); }
 
+Expr as_word(const Expr& value) { return wide(reinterpret(DType::UInt32, value)); }
+
 Expr all_in_turn(const Exprs& conditions) {
   Expr all = boolean(true);
   for (size_t i = conditions.size(); i-- > 0;)
@@ -47,19 +49,18 @@ void add_checked_conditions(const Expr& expr, Exprs& conditions) {
 
 class Sorter {
  public:
-  Sorter(const Scatter& scatter, const Expr& used, GpuLauncher& launcher)
+  Sorter(const Scatter& scatter, const Expr& carried, const Expr& used, GpuLauncher& launcher)
       : scatter_(scatter),
+        carried_(carried),
         launcher_(launcher),
         entries_(scatter.entry_count()),
-        destinations_(scatter.destination_count()),
-        items_(entries_.as_int().value_or(INT64_MAX) <= kFewEntries ? 4 : 8) {
+        destinations_(scatter.destination_count()) {
     Expr highest = scatter.condition.is(1) ? destinations_ - 1 : destinations_;
     Expr passes = 1;
     for (int bits = kDigitBits; bits < 32; bits += kDigitBits)
       passes = select((int64_t{1} << bits) <= highest, bits / kDigitBits + 1, passes);
     pass_ = make_axis("pass", simplify(passes));
-    tiles_per_block_ = launcher.define("tiles", maximum(ceil_div(entries_, kMostBlocks * tile_entries()), 1));
-    blocks_ = launcher.define("blocks", ceil_div(entries_, tiles_per_block_ * tile_entries()));
+
     counts_ = launcher.add_workspace("counts", DType::Int32, used, {kMostBlocks, kDigits});
     buckets_.words = launcher.add_workspace("words", DType::Int64, used, {2, entries_});
     buckets_.last_row = launcher.define("last_row", floor_mod(pass_.extent, 2));
@@ -67,11 +68,12 @@ class Sorter {
   }
 
   Buckets run(std::vector<Step>& steps, std::vector<Sweep>& last_sweeps) {
-    Facts::Scope scope(launcher_.facts);
-    launcher_.facts.enter_loop(pass_);
-    steps.push_back({{}, {}, pass_, {count_digits(), place_entries()}});
+    Expr few = simplify(entries_ <= kFewEntries);
+    if (!few.is(0)) append(steps, only_if(few, {sort(true)}));
+    if (!few.is(1)) append(steps, only_if(~few, {sort(false)}));
     last_sweeps.push_back(mark_bounds());
-    Expr checked = if_then_else(scatter_.condition, scatter_.destination(), 0);
+    Expr checked = if_then_else(scatter_.condition,
+                                scatter_.destination() + (carried_ && carried_->checks ? as_word(carried_) : 0), 0);
     Axis entry = make_axis("entry", entries_);
     if (checked->checks)
       last_sweeps.push_back({{entry}, {Evaluate{substitute(checked, point_at(scatter_.entries, entry.var))}}});
@@ -79,6 +81,17 @@ class Sorter {
   }
 
  private:
+  Step sort(bool few) {
+    few_ = few;
+    items_ = few ? 4 : 8;
+    tiles_per_block_ =
+        few ? 1 : launcher_.define("tiles", maximum(ceil_div(entries_, kMostBlocks * tile_entries()), 1));
+    blocks_ = launcher_.define("blocks", ceil_div(entries_, tiles_per_block_ * tile_entries()));
+    Facts::Scope scope(launcher_.facts);
+    launcher_.facts.enter_loop(pass_);
+    return {{}, {}, pass_, {count_digits(), place_entries()}};
+  }
+
   int64_t tile_entries() const { return int64_t{kGpuThreads} * items_; }
   Cost cost() const { return {entries_ * 16, entries_ * 20, tiles_per_block_ * 400}; }
 
@@ -93,7 +106,13 @@ class Sorter {
     add_checked_conditions(scatter_.destination(), conditions);
     Expr key = if_then_else(all_in_turn(conditions), without_checks(scatter_.destination()),
                             scatter_.condition.is(1) ? 0 : destinations_);
-    return binary(Op::Shl, substitute(key, point_at(scatter_.entries, entry)), 32) | entry;
+    ExprMap<Expr> point = point_at(scatter_.entries, entry);
+    if (!carried_) return binary(Op::Shl, substitute(key, point), 32) | entry;
+    // Only a condition could make it unsafe to load beside the index.
+    if (scatter_.condition.is(1)) conditions.clear();
+    add_checked_conditions(carried_, conditions);
+    return substitute(
+        binary(Op::Shl, key, 32) | if_then_else(all_in_turn(conditions), as_word(without_checks(carried_)), 0), point);
   }
 
   // A warp has consecutive entries of a tile, so that its order is theirs.
@@ -143,9 +162,28 @@ class Sorter {
     return launcher_.kernel(block, thread_, std::move(body), cost());
   }
 
+  // The sum of `count` over the threads before this one.
+  Expr sum_before(Body& body, Body& shared, const Expr& count) const {
+    constexpr int kGroup = 16;
+    Expr zero = integer(DType::Int32, 0);
+    Buffer counts = add_shared(shared, "counts", DType::Int32, {kDigits});
+    Buffer groups = add_shared(shared, "groups", DType::Int32, {kDigits / kGroup});
+    append(body, {Store{load(counts, {thread_}), count}, Barrier{}});
+    Expr group = floor_div(thread_, kGroup);
+    Expr rank = floor_mod(thread_, kGroup);
+    Expr in_group = zero;
+    Expr in_earlier_groups = zero;
+    for (int i = 0; i < kGroup - 1; ++i) {
+      in_group = in_group + select(i < rank, load(counts, {group * kGroup + i}), zero);
+      in_earlier_groups = in_earlier_groups + select(i < group, load(groups, {i}), zero);
+    }
+    in_group = add_binding(body, "in_group", in_group);
+    append(body, {If{eq(rank, kGroup - 1), {Store{load(groups, {group}), in_group + count}}, {}}, Barrier{}});
+    return add_binding(body, "before", in_group + in_earlier_groups);
+  }
+
   // Where this block's first entry with the thread's digit goes: after all lower digits, and earlier blocks.
   Expr first_place(Body& body, const Expr& block) const {
-    constexpr int kGroup = 16;
     Expr zero = integer(DType::Int32, 0);
     Expr total = add_cell(body, "total", zero);
     Expr place = add_cell(body, "place", zero);
@@ -155,20 +193,8 @@ class Sorter {
         body,
         in_batches({other, {Store{total, total + count}, Store{place, place + select(other.var < block, count, zero)}}},
                    16));
-    Buffer totals = add_shared(body, "totals", DType::Int32, {kDigits});
-    Buffer groups = add_shared(body, "groups", DType::Int32, {kDigits / kGroup});
-    append(body, {Store{load(totals, {thread_}), total}, Barrier{}});
-    Expr group = floor_div(thread_, kGroup);
-    Expr rank = floor_mod(thread_, kGroup);
-    Expr in_group = zero;
-    Expr in_earlier_groups = zero;
-    for (int i = 0; i < kGroup - 1; ++i) {
-      in_group = in_group + select(i < rank, load(totals, {group * kGroup + i}), zero);
-      in_earlier_groups = in_earlier_groups + select(i < group, load(groups, {i}), zero);
-    }
-    in_group = add_binding(body, "before", in_group);
-    append(body, {If{eq(rank, kGroup - 1), {Store{load(groups, {group}), in_group + total}}, {}}, Barrier{},
-                  Store{place, place + in_group + in_earlier_groups}});
+    Expr lower_digits = sum_before(body, body, total);
+    body.emplace_back(Store{place, place + lower_digits});
     return place;
   }
 
@@ -189,6 +215,9 @@ class Sorter {
     Body each;
     Exprs words = load_words(each, tile, false);
     for (int i = 0; i < kWarps; ++i) each.emplace_back(Store{load(seen, {i, thread_}), integer(DType::Int32, 0)});
+    // A large tile is put in order in shared memory, so that each digit's words are written together.
+    Buffer staged = few_ ? nullptr : add_shared(body, "staged", DType::Int64, {tile_entries()});
+    auto moved = [&](const Expr& position) { return load(buckets_.words, {floor_mod(pass_.var + 1, 2), position}); };
     Body moves;
     for (int item = 0; item < items_; ++item) {
       Expr exists = position_of(tile, item) < entries_;
@@ -201,15 +230,26 @@ class Sorter {
       Expr rank = add_binding(each, "rank", earlier + narrow(unary(Op::Popcount, lower)));
       Body lead = {Store{earlier, rank + narrow(unary(Op::Popcount, peers))}, Store{mask, no_lanes}};
       append(each, {Barrier{}, If{exists & eq(lower, 0), std::move(lead), {}}, Barrier{}});
-      Expr moved = load(buckets_.words, {floor_mod(pass_.var + 1, 2), wide(earlier + rank)});
-      moves.emplace_back(If{exists, {Store{moved, words[item]}}, {}});
+      Expr position = wide(earlier + rank);
+      moves.emplace_back(If{exists, {Store{staged ? load(staged, {position}) : moved(position), words[item]}}, {}});
     }
-    for (int i = 0; i < kWarps; ++i) {
-      Expr slot = load(seen, {i, thread_});
-      Expr count = add_binding(each, "count", slot);
-      append(each, {Store{slot, place}, Store{place, place + count}});
+    Exprs before_warp = {integer(DType::Int32, 0)};
+    for (int i = 0; i < kWarps; ++i)
+      before_warp.push_back(add_binding(each, "count", before_warp.back() + load(seen, {i, thread_})));
+    Expr first = staged ? sum_before(each, body, before_warp.back()) : place;
+    for (int i = 0; i < kWarps; ++i) each.emplace_back(Store{load(seen, {i, thread_}), first + before_warp[i]});
+    if (staged) {
+      Buffer shifts = add_shared(body, "shifts", DType::Int32, {kDigits});
+      each.emplace_back(Store{load(shifts, {thread_}), place - first});
+      moves.emplace_back(Barrier{});
+      for (int item = 0; item < items_; ++item) {
+        Expr position = item * kGpuThreads + thread_;
+        Expr word = load(staged, {position});
+        Store store{moved(wide(load(shifts, {digit_of(word)})) + position), word};
+        moves.emplace_back(If{tile * tile_entries() + position < entries_, {store}, {}});
+      }
     }
-    each.emplace_back(Barrier{});
+    append(each, {Store{place, place + before_warp.back()}, Barrier{}});
     append(each, std::move(moves));
     each.emplace_back(Barrier{});
     body.emplace_back(For{turn, std::move(each)});
@@ -232,11 +272,13 @@ class Sorter {
   }
 
   const Scatter& scatter_;
+  Expr carried_;
   GpuLauncher& launcher_;
   Expr entries_;
   Expr destinations_;
   /// For each thread, in a tile.
-  int items_;
+  int items_ = 0;
+  bool few_ = false;
   Axis pass_;
   Expr tiles_per_block_;
   Expr blocks_;
@@ -248,15 +290,18 @@ class Sorter {
 }  // namespace
 
 Expr Buckets::entry_at(const Expr& position) const { return load(words, {last_row, position}) & INT32_MAX; }
+Expr Buckets::carried_at(const Expr& position, DType dtype) const {
+  return reinterpret(dtype, cast(DType::UInt32, load(words, {last_row, position})));
+}
 Expr Buckets::destination_at(const Expr& position) const {
   return binary(Op::Shr, load(words, {last_row, position}), 32);
 }
 Expr Buckets::begin(const Expr& destination) const { return wide(load(bounds, {destination, 0})); }
 Expr Buckets::end(const Expr& destination) const { return wide(load(bounds, {destination, 1})); }
 
-Buckets sort_into_buckets(const Scatter& scatter, const Expr& used, GpuLauncher& launcher, std::vector<Step>& steps,
-                          std::vector<Sweep>& last_sweeps) {
-  return Sorter(scatter, used, launcher).run(steps, last_sweeps);
+Buckets sort_into_buckets(const Scatter& scatter, const Expr& carried, const Expr& used, GpuLauncher& launcher,
+                          std::vector<Step>& steps, std::vector<Sweep>& last_sweeps) {
+  return Sorter(scatter, carried, used, launcher).run(steps, last_sweeps);
 }
 
 }  // namespace weft::passes

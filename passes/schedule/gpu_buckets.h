@@ -15,6 +15,8 @@ constexpr int64_t kMostBucketed = INT32_MAX - (1 << 20);
 struct Buckets {
   /// Of the entry at a position of the sorted order.
   ir::Expr entry_at(const ir::Expr& position) const;
+  /// In place of that, if the sort carried a value.
+  ir::Expr carried_at(const ir::Expr& position, DType dtype) const;
   /// For an entry that takes no part, it is the number of destinations.
   ir::Expr destination_at(const ir::Expr& position) const;
   /// The positions of a destination's entries, the end excluded.
@@ -28,8 +30,9 @@ struct Buckets {
 };
 
 /// Appends the launches of the sort, for sizes at which it is `used`. The bounds are ready only after `last_sweeps`,
-/// which may share a launch with work that reads the sorted order.
-Buckets sort_into_buckets(const Scatter& scatter, const ir::Expr& used, GpuLauncher& launcher, std::vector<Step>& steps,
-                          std::vector<ir::Sweep>& last_sweeps);
+/// which may share a launch with work that reads the sorted order. Unless `carried` is null, its 32 bits take the place
+/// of each entry's number.
+Buckets sort_into_buckets(const Scatter& scatter, const ir::Expr& carried, const ir::Expr& used, GpuLauncher& launcher,
+                          std::vector<Step>& steps, std::vector<ir::Sweep>& last_sweeps);
 
 }  // namespace weft::passes

@@ -11,6 +11,7 @@
 #include "passes/schedule/gpu_block_per_point.h"
 #include "passes/schedule/gpu_segments.h"
 #include "passes/schedule/gpu_sorted_scatter.h"
+#include "passes/schedule/gpu_table_scatter.h"
 #include "passes/schedule/last_rules.h"
 #include "passes/schedule/serial_loops.h"
 
@@ -85,6 +86,8 @@ class GpuScheduler {
     Expr sorts = (points * kFewEntries < updates) & (points < kManyPoints) & (entries <= kMostBucketed) &
                  (scatter.destination_count() <= kMostBucketed);
     bool atomic = allows_atomics(scatter);
+    Expr tables = simplify(atomic ? boolean(false) : sorts & suits_tables(scatter));
+    sorts = sorts & ~tables;
     if (atomic) sorts = sorts & (kWideRow <= scatter.column_count()) & (kManyUpdates <= updates);
     sorts = simplify(sorts);
 
@@ -98,15 +101,17 @@ class GpuScheduler {
       append(steps, sorted.schedule(scatter, fill, sorts));
       steps = only_if(sorts, std::move(steps));
     }
-    if (sorts.is(1)) return steps;
-    // The scatter runs in order only where that is the quickest way, which needs no excuse.
-    std::string reason = schedule_.fallback_reason;
+    if (!tables.is(0)) {
+      std::vector<Step> own = launch_fills(part.fills);
+      append(own, scatter_into_tables(scatter, tables, launcher_));
+      append(steps, only_if(tables, std::move(own)));
+    }
+    if (sorts.is(1) || tables.is(1)) return steps;
+
     std::vector<Step> otherwise = launch_fills(part.fills);
-    append(otherwise, atomic  ? scatter_atomically(scatter, launcher_)
-                      : sweep ? std::vector{launch_points(*sweep)}
-                              : std::vector{launcher_.launch({{{}, part.body}})});
-    schedule_.fallback_reason = reason;
-    append(steps, only_if(~sorts, std::move(otherwise)));
+    append(otherwise, atomic ? scatter_atomically(scatter, launcher_)
+                             : std::vector{launch_in_order(sweep.value_or(Sweep{{}, part.body}))});
+    append(steps, only_if(~sorts & ~tables, std::move(otherwise)));
     return steps;
   }
 
@@ -124,7 +129,7 @@ class GpuScheduler {
     } else if (any_stmt(sweep.body, is_large_array)) {
       append(steps, schedule_plainly(part.body));
     } else {
-      steps.push_back(launch_sweep(std::move(sweep)));
+      append(steps, launch_sweep(std::move(sweep)));
     }
     return steps;
   }
@@ -202,7 +207,7 @@ class GpuScheduler {
     for (const Stmt& stmt : body) {
       if (std::optional<Sweep> sweep = as_sweep(stmt)) {
         flush_serial();
-        steps.push_back(launch_sweep(*sweep));
+        append(steps, launch_sweep(*sweep));
       } else if (const auto* loop = stmt.as<For>(); loop != nullptr && is_worth_repeating(*loop)) {
         flush_serial();
         Facts::Scope scope(facts_);
@@ -216,20 +221,28 @@ class GpuScheduler {
     return steps;
   }
 
-  Step launch_sweep(Sweep sweep) {
+  std::vector<Step> launch_sweep(Sweep sweep) {
     bool is_sized = std::ranges::all_of(sweep.axes, [&](const Axis& axis) {
       return is_known(axis.extent, known_) && !may_divide_by_zero(axis.extent);
     });
-    std::optional<Step> segments = is_sized ? fold_segments(sweep, launcher_) : std::nullopt;
-    return segments ? std::move(*segments) : launch_points(std::move(sweep));
+    std::vector<Step> steps = is_sized ? fold_segments(sweep, launcher_) : std::vector<Step>();
+    if (steps.empty()) steps.push_back(launch_points(std::move(sweep)));
+    return steps;
+  }
+
+  Step launch_points(Sweep sweep) {
+    if (count_operations(with_typical_lengths(sweep, known_).body, known_).as_int().value_or(INT64_MAX) >=
+        4 * kOperationsPerLaunch)
+      explain(sweep);
+    return launch_in_order(std::move(sweep));
   }
 
   // A thread for each point. What its loops need next is in registers or on its way, since a wait for memory is long.
-  Step launch_points(Sweep sweep) {
+  Step launch_in_order(Sweep sweep) {
     if (!contains<For>(sweep.body)) return launcher_.launch({std::move(sweep)});
     Cost cost = cost_of({with_typical_lengths(sweep, known_)}, known_);
     std::optional<int64_t> points = product(extents_of(sweep.axes)).as_int();
-    if (cost.serial_steps.as_int().value_or(INT64_MAX) >= 4 * kOperationsPerLaunch) explain(sweep, points);
+
     keep_elements_local(sweep, facts_);
     carry_values(sweep.body);
     bool many = points.value_or(0) >= kManyPoints;
@@ -241,7 +254,8 @@ class GpuScheduler {
   }
 
   // Says so if a long loop leaves the GPU with few threads, or with threads whose stores lie far apart.
-  void explain(const Sweep& sweep, std::optional<int64_t> points) {
+  void explain(const Sweep& sweep) {
+    std::optional<int64_t> points = product(extents_of(sweep.axes)).as_int();
     Facts::Scope scope(facts_);
     for (const Axis& axis : sweep.axes) facts_.enter_loop(axis);
     std::vector<Buffer> written = free_names(sweep.body).written;

@@ -19,6 +19,13 @@ namespace {
 constexpr int64_t kFewestLanes = 8;
 constexpr int kMostCopies = 4;
 
+void label(std::vector<Step>& steps, const std::string& rule) {
+  for (Step& step : steps) {
+    step.rule = rule;
+    label(step.steps, rule);
+  }
+}
+
 }  // namespace
 
 GpuLauncher::GpuLauncher(const Node& node) : known(sizes_known_to(node)) {}
@@ -91,6 +98,15 @@ Step GpuLauncher::finish(Body body, const Cost& cost) {
   }
   blocks.axis.extent = spelled_out(blocks.axis.extent);
   return {std::move(body), {spelled_out(cost.bytes), spelled_out(cost.operations), spelled_out(cost.serial_steps)}};
+}
+
+std::vector<Step> GpuLauncher::under_rule(const std::string& rule, const std::function<std::vector<Step>()>& make) {
+  std::vector<std::string> earlier = rules;
+  std::vector<Step> steps = make();
+  rules = std::move(earlier);
+  add_once(rules, rule);
+  label(steps, rule);
+  return steps;
 }
 
 Expr GpuLauncher::define(std::string name, const Expr& formula) {

@@ -22,6 +22,9 @@ class GpuLauncher {
   /// `body` is the loop over blocks, with flat accesses.
   Step finish(ir::Body body, const Cost& cost);
 
+  /// The steps that `make` gives, under this name however their launches are bound.
+  std::vector<Step> under_rule(const std::string& rule, const std::function<std::vector<Step>()>& make);
+
   /// A variable that stands for a formula of the sizes, which would slow down every proof that it was part of. Kernels
   /// bind it, and the formula takes its place in their grids and costs.
   ir::Expr define(std::string name, const ir::Expr& formula);

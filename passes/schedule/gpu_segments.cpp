@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/atomics.h"
+#include "ir/dependence.h"
 #include "ir/simplify.h"
 #include "passes/schedule/cost.h"
 #include "passes/schedule/nest_parts.h"
@@ -26,6 +27,12 @@ constexpr int64_t kThreadsThatFillTheGpu = 1 << 18;
 // One thread adds up this many teams' totals.
 constexpr int64_t kTotalsPerThread = 16;
 constexpr size_t kMostTargets = 4;
+// For each team of a block, in a chunk.
+constexpr int64_t kChunkTurns = 32;
+// One block takes this many turns in the time of a few launches.
+constexpr int64_t kTurnsWorthALaunch = 256;
+// With this many tiles of columns, even one segment keeps the GPU busy.
+constexpr int64_t kManyTiles = 64;
 
 class SegmentFolder {
  public:
@@ -34,7 +41,7 @@ class SegmentFolder {
     choose_column();
   }
 
-  Step run() {
+  std::vector<Step> run() {
     Sweep typical = with_typical_lengths(sweep_, launcher_.known);
     Expr length = typical.body[position_].as<For>()->axis.extent;
     length = is_known(length, launcher_.known) ? launcher_.define("typical", length) : kTypicalTurns;
@@ -44,6 +51,7 @@ class SegmentFolder {
     Expr groups = launcher_.define("groups", ceil_div(rows * splits * tiles_.lanes, kGpuThreads));
     Axis block = make_axis("block", groups * tiles_.count());
 
+    std::vector<Step> steps = find_positions() ? fold_chunks() : std::vector<Step>();
     Body body;
     Cost cost = cost_of({typical}, launcher_.known);
     cost.serial_steps = ceil_div(cost.serial_steps, splits);
@@ -54,7 +62,8 @@ class SegmentFolder {
     tile_ = named(body, "tile", place[along_segments_ ? 0 : 1]);
     lane_ = named(body, "lane", floor_mod(thread_, tiles_.lanes));
     append(body, fold_group(place[along_segments_ ? 1 : 0], splits));
-    return launcher_.kernel(block, thread_, std::move(body), cost);
+    steps.push_back(launcher_.kernel(block, thread_, std::move(body), cost));
+    return steps;
   }
 
  private:
@@ -106,49 +115,192 @@ class SegmentFolder {
     return if_then_else(row < product(extents_of(rows_)), maximum(substitute(fold_.axis.extent, point(row, 0)), 0), 0);
   }
 
+  Expr teams() const { return floor_div(kGpuThreads, tiles_.lanes); }
+  Expr team() const { return floor_div(thread_, tiles_.lanes); }
+  Expr chunk_length() const { return teams() * kChunkTurns; }
+  Expr start_of(const Expr& row) const { return substitute(start_, point(row, 0)); }
+
+  // Whether the segments are spans of an array, whose bounds can be looked up for any row without failing.
+  bool find_positions() {
+    const auto& [turn, extent] = fold_.axis;
+    if (!extent->loads || extent->checks) return false;
+    auto is_beyond_extent = [&](const Expr& node) {
+      bool is_column = !columns_.empty() && node == columns_[0].var;
+      return is_column || is_division(node->op) ||
+             (node.is(Op::Load) && !any_node(extent, [&](const Expr& part) { return part == node; }));
+    };
+    visit(fold_.updates[0].operand, [&](const Expr& node) {
+      for (size_t i = 0; node.is(Op::Load) && i < node->operands.size() && !start_; ++i) {
+        Polynomial index = Polynomial::of(without_checks(node[i]));
+        Expr start = (index - Polynomial::atom(turn)).expr();
+        if (index.slope(turn) != Polynomial(1) || any_node(start, is_beyond_extent) ||
+            !is_known(node->buffer->shape[i], launcher_.known))
+          continue;
+        start_ = start;
+        positions_ = node->buffer->shape[i];
+      }
+    });
+    return start_ && !any_node(extent, [](const Expr& node) { return node.is(Op::IfThenElse); });
+  }
+
+  // A search with several probes in flight, since each step waits for memory.
+  Expr last_row_starting_by(const Expr& position, Body& body) const {
+    constexpr int kWays = 8;
+    Expr rows = product(extents_of(rows_));
+    Expr low = add_cell(body, "low", 0);
+    Expr width = add_cell(body, "width", rows);
+    Body narrow;
+    Expr from = named(narrow, "from", low);
+    Expr step = named(narrow, "step", ceil_div(width, kWays));
+    Expr next = from;
+    for (int way = 1; way < kWays; ++way) {
+      Expr probe = minimum(from + way * step, rows - 1);
+      next = select(start_of(probe) <= position, probe, next);
+    }
+    append(narrow, {Store{low, next}, Store{width, step}});
+    body.emplace_back(While{1 < width, std::move(narrow)});
+    return named(body, "row", low);
+  }
+
+  // A block for each chunk of the array looks for a segment that spans it, and if there is one folds the chunk for it.
+  // The search expects the segments in order. One that it misses folds its chunks by itself.
+  std::vector<Step> fold_chunks() {
+    Expr rows = product(extents_of(rows_));
+    Expr used = launcher_.spelled_out((kTurnsWorthALaunch * teams() <= positions_) & (tiles_.count() < kManyTiles) &
+                                      (0 < rows * tiles_.columns));
+    chunks_ = launcher_.define("chunks", select(used, floor_div(positions_, chunk_length()), 0));
+    if (chunks_.is(0)) return {};
+    owners_ = launcher_.add_workspace("owners", DType::Int64, boolean(true), {chunks_});
+    for (const Update& update : fold_.updates)
+      chunk_totals_.push_back(
+          launcher_.add_workspace("chunk_totals", update.operand->dtype, boolean(true), {chunks_, tiles_.columns}));
+    Axis block = make_axis("block", chunks_ * tiles_.count());
+    Body body;
+    Expr chunk = named(body, "chunk", floor_div(block.var, maximum(tiles_.count(), 1)));
+    tile_ = named(body, "tile", floor_mod(block.var, maximum(tiles_.count(), 1)));
+    lane_ = named(body, "lane", floor_mod(thread_, tiles_.lanes));
+    Expr first = chunk * chunk_length();
+    Expr row = last_row_starting_by(first, body);
+    Expr start = add_binding(body, "start", start_of(row));
+    Expr spans = add_binding(body, "spans",
+                             (0 <= start) & (start <= first) & (first - start + chunk_length() <= length_of(row)));
+    body.emplace_back(If{eq(thread_, 0) & eq(tile_, 0), {Store{load(owners_, {chunk}), select(spans, row, -1)}}, {}});
+
+    allocate_totals(body);
+    append(body, clear_totals());
+    Body fold = fold_part(row, chunk_length(), team(), teams(), [&](const Expr& turn) { return first - start + turn; });
+    Body keep;
+    for (size_t i = 0; i < totals_.size(); ++i) {
+      for (int copy = 0; copy < tiles_.copies; ++copy) {
+        Store store{load(chunk_totals_[i], {chunk, column(copy)}), load(totals_[i], {copy, thread_})};
+        keep.emplace_back(If{column(copy) < tiles_.columns, {store}, {}});
+      }
+    }
+    append(fold, join_parts(team(), teams(), boolean(true), std::move(keep)));
+    body.emplace_back(If{spans, std::move(fold), {}});
+    return only_if(used, {launcher_.kernel(block, thread_, std::move(body), {})});
+  }
+
+  // Adds to this thread's totals its team's share of `count` whole chunks.
+  Stmt add_chunks(const Expr& row, const Expr& first, const Expr& count, const Expr& part, const Expr& parts) const {
+    Axis turn = make_axis("turn", ceil_div(count - part, parts));
+    Axis inside = make_axis("inside", chunk_length());
+    Expr chunk = first + turn.var * parts + part;
+    Body ready;
+    Body missed;
+    for (size_t i = 0; i < totals_.size(); ++i) {
+      const auto& [combiner, operand] = fold_.updates[i];
+      for (int copy = 0; copy < tiles_.copies; ++copy) {
+        Expr own = load(totals_[i], {copy, thread_});
+        ExprMap<Expr> values = point(row, copy);
+        values[fold_.axis.var] = chunk * chunk_length() - start_of(row) + inside.var;
+        ready.emplace_back(
+            Store{own, binary(combiner, own, load(chunk_totals_[i], {chunk, tiles_.clamped(column(copy))}))});
+        missed.emplace_back(Store{own, binary(combiner, own, substitute(operand, values))});
+      }
+    }
+    return For{
+        turn,
+        {If{eq(load(owners_, {chunk}), row), with_loads_first(std::move(ready)), {For{inside, std::move(missed)}}}}};
+  }
+
+  // A team's part of a segment: of its turns outside the whole chunks, and of those chunks.
+  Body fold_segment(const Expr& row, const Expr& count, const Expr& part, const Expr& parts) const {
+    if (!owners_) return fold_part(row, count, part, parts, [](const Expr& turn) { return turn; });
+    Body body;
+    Expr start = add_binding(body, "start", if_then_else(chunk_length() <= count, start_of(row), -1));
+    Expr has_chunks = (0 <= start) & (start < positions_);
+    Expr first = named(body, "first", select(has_chunks, ceil_div(start, chunk_length()), 0));
+    Expr last = minimum(floor_div(start + minimum(count, positions_), chunk_length()), chunks_);
+    Expr whole = named(body, "whole", select(has_chunks, maximum(last - first, 0), 0));
+    Expr head = add_binding(body, "head", first * chunk_length() - start);
+    Expr skipped = named(body, "skipped", whole * chunk_length());
+    body.push_back(add_chunks(row, first, whole, part, parts));
+    append(body, fold_part(row, count - skipped, part, parts,
+                           [&](const Expr& turn) { return turn + select(turn < head, 0, skipped); }));
+    return body;
+  }
+
+  void allocate_totals(Body& body) {
+    totals_.clear();
+    for (const Update& update : fold_.updates)
+      totals_.push_back(add_shared(body, "totals", update.operand->dtype, {tiles_.copies, kGpuThreads}));
+  }
+
+  Body clear_totals() const {
+    Body body;
+    for (size_t i = 0; i < totals_.size(); ++i) {
+      for (int copy = 0; copy < tiles_.copies; ++copy)
+        body.emplace_back(Store{load(totals_[i], {copy, thread_}), fold_.updates[i].identity()});
+    }
+    return body;
+  }
+
+  // Gathers the totals of each segment's parts in its first, which then does `with_totals` if it `is_due`.
+  Body join_parts(const Expr& part, const Expr& parts, const Expr& is_due, Body with_totals) const {
+    If some{part < kTotalsPerThread, add_totals(floor_div(parts, kTotalsPerThread), kTotalsPerThread), {}};
+    Body last = add_totals(minimum(parts, kTotalsPerThread), 1);
+    append(last, std::move(with_totals));
+    return {Barrier{}, If{kTotalsPerThread < parts, {some, Barrier{}}, {}},
+            If{is_due & eq(part, 0), std::move(last), {}}};
+  }
+
   // The first round is for all the short segments of the group at once, and each later one for one long segment.
   Body fold_group(const Expr& group, const Expr& splits) {
     Body body;
-    Expr teams = floor_div(kGpuThreads, tiles_.lanes);
-    Expr slots = named(body, "slots", simplify(floor_div(teams, splits)));
-    Expr team = floor_div(thread_, tiles_.lanes);
-    Expr slot = named(body, "slot", floor_div(team, splits));
+    Expr slots = named(body, "slots", floor_div(teams(), splits));
+    Expr slot = named(body, "slot", floor_div(team(), splits));
     Expr first_row = named(body, "first_row", group * slots);
     Buffer is_long = add_shared(body, "is_long", DType::Bool, {kGpuThreads});
     Expr any_long = load(add_shared(body, "any_long", DType::Int32, {}), {});
     append(body, {If{eq(thread_, 0), {Store{any_long, integer(DType::Int32, 0)}}, {}}, Barrier{}});
     Expr length = named(body, "length", length_of(first_row + slot));
-    Expr too_long = (splits < teams) & (kMostTurns * splits < length);
+    Expr too_long = (splits < teams()) & (kMostTurns * splits < length);
     Body mark = {Store{load(is_long, {slot}), too_long},
                  If{too_long, {atomic_update(Op::Or, any_long, integer(DType::Int32, 1))}, {}}};
     append(body, {If{eq(thread_, slot * splits * tiles_.lanes), std::move(mark), {}}, Barrier{}});
 
-    for (const Update& update : fold_.updates)
-      totals_.push_back(add_shared(body, "totals", update.operand->dtype, {tiles_.copies, kGpuThreads}));
+    allocate_totals(body);
     Axis round = make_axis("round", select(eq(any_long, 0), 1, 1 + slots));
     Expr is_first = eq(round.var, 0);
     Body each;
     Expr row = named(each, "row", first_row + select(is_first, slot, round.var - 1));
-    Expr parts = named(each, "parts", select(is_first, splits, teams));
-    Expr part = named(each, "part", select(is_first, floor_mod(team, splits), team));
+    Expr parts = named(each, "parts", select(is_first, splits, teams()));
+    Expr part = named(each, "part", select(is_first, floor_mod(team(), splits), team()));
     Expr is_due = add_binding(each, "is_due", (row < product(extents_of(rows_))) & ~(is_first & too_long));
     Expr count = named(each, "count", if_then_else(is_first, select(too_long, 0, length), length_of(row)));
-    append(each, fold_part(row, count, part, parts));
-    append(each, {Barrier{},
-                  If{kTotalsPerThread < parts,
-                     {If{part < kTotalsPerThread, add_totals(floor_div(parts, kTotalsPerThread), kTotalsPerThread), {}},
-                      Barrier{}},
-                     {}}});
-    Body last = add_totals(minimum(parts, kTotalsPerThread), 1);
-    append(last, finish(row));
-    append(each, {If{is_due & eq(part, 0), std::move(last), {}}, Barrier{}});
+    append(each, clear_totals());
+    append(each, fold_segment(row, count, part, parts));
+    append(each, join_parts(part, parts, is_due, finish(row)));
+    each.emplace_back(Barrier{});
     body.emplace_back(
         For{round, {If{if_then_else(is_first, boolean(true), load(is_long, {round.var - 1})), std::move(each), {}}}});
     return body;
   }
 
   // A turn past the end does the last one again and ignores it, so that no branch holds back the loads.
-  Body fold_part(const Expr& row, const Expr& count, const Expr& part, const Expr& parts) const {
+  Body fold_part(const Expr& row, const Expr& count, const Expr& part, const Expr& parts,
+                 const std::function<Expr(const Expr&)>& counter) const {
     Body body;
     Body each;
     Body after;
@@ -156,11 +308,11 @@ class SegmentFolder {
     for (size_t i = 0; i < totals_.size(); ++i) {
       const Update& update = fold_.updates[i];
       for (int copy = 0; copy < tiles_.copies; ++copy) {
-        Expr total = add_cell(body, "total", update.identity());
+        Expr total = add_cell(body, "total", load(totals_[i], {copy, thread_}));
         ExprMap<Expr> values = point(row, copy);
         for (int k = 0; k < in_flight_; ++k) {
           Expr turn = (batch.var * in_flight_ + k) * parts + part;
-          values[fold_.axis.var] = k == 0 ? turn : minimum(turn, count - 1);
+          values[fold_.axis.var] = counter(k == 0 ? turn : minimum(turn, count - 1));
           Expr next = binary(update.combiner, total, substitute(update.operand, values));
           each.emplace_back(Store{total, k == 0 ? next : select(turn < count, next, total)});
         }
@@ -225,20 +377,27 @@ class SegmentFolder {
   Expr thread_ = size_var("thread");
   Expr tile_;
   Expr lane_;
+  /// Where a row's segment starts in an array of `positions_`, if it is a span of one.
+  Expr start_;
+  Expr positions_;
+  Expr chunks_;
+  /// For each chunk, the row that it was folded for, or -1. Null if chunks are never used.
+  Buffer owners_;
+  std::vector<Buffer> chunk_totals_;
 };
 
 }  // namespace
 
-std::optional<Step> fold_segments(Sweep sweep, GpuLauncher& launcher) {
+std::vector<Step> fold_segments(Sweep sweep, GpuLauncher& launcher) {
   inline_bindings(sweep.body);
   auto loops = [](const Stmt& stmt) { return contains<For>({stmt}) || contains<While>({stmt}); };
   auto found = std::ranges::find_if(sweep.body, loops);
-  if (std::ranges::count_if(sweep.body, loops) != 1 || !found->as<For>()) return std::nullopt;
+  if (std::ranges::count_if(sweep.body, loops) != 1 || !found->as<For>()) return {};
   For& loop = *found->as<For>();
   drop_counter_casts(loop);
   std::optional<LoopFold> fold = as_fold(loop);
   if (!fold || fold->targets.size() > kMostTargets || loop.axis.extent.as_int().value_or(kTypicalTurns) < kTypicalTurns)
-    return std::nullopt;
+    return {};
 
   // The loop runs ahead of the statements before it, so it must need nothing from them.
   Body early = {Evaluate{loop.axis.extent}};
@@ -251,11 +410,12 @@ std::optional<Step> fold_segments(Sweep sweep, GpuLauncher& launcher) {
                     return made != nullptr ? !element_count(made->buffer).is(1)
                                            : stmt.as<Let>() && has(needs.vars, stmt.as<Let>()->var);
                   });
-  if (!is_ready) return std::nullopt;
+  if (!is_ready) return {};
   for (Axis& axis : sweep.axes) axis.extent = simplify(maximum(axis.extent, 0));
-  add_once<std::string>(launcher.rules, "teams of threads for each segment");
+
   size_t position = found - sweep.body.begin();
-  return SegmentFolder(std::move(sweep), position, std::move(*fold), launcher).run();
+  return launcher.under_rule("teams of threads for each segment",
+                             [&] { return SegmentFolder(sweep, position, *fold, launcher).run(); });
 }
 
 }  // namespace weft::passes

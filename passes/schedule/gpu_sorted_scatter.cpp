@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/dependence.h"
 #include "ir/simplify.h"
 #include "passes/schedule/cost.h"
 #include "passes/schedule/serial_loops.h"
@@ -19,12 +18,23 @@ constexpr int kFanBits = 5;
 constexpr int64_t kRun = 1 << kRunBits;
 constexpr int64_t kFan = 1 << kFanBits;
 constexpr int kEntriesInFlight = 4;
-constexpr int kRunsInFlight = 8;
+constexpr int kMostInFlight = 8;
+// Past this, looking up values in the sorted order misses the cache.
+constexpr int64_t kMostLookedUp = 1 << 18;
+
+// All that a scatter of many single elements needs from an entry, if that fits in a word of the sort. Otherwise null.
+Expr worth_carrying(const Scatter& scatter) {
+  Expr needed = scatter.update ? scatter.update->operand : scatter.value;
+  bool fits = scatter.columns.empty() && bytes_of(needed->dtype) == 4 && !uses(needed, scatter.old);
+  return fits && needed->loads && scatter.entry_count().as_int().value_or(INT64_MAX) > kMostLookedUp ? needed : Expr();
+}
 
 class Gatherer {
  public:
-  Gatherer(const Scatter& scatter, const Fill* fill, const Expr& used, Buckets buckets, GpuLauncher& launcher)
+  Gatherer(const Scatter& scatter, const Fill* fill, const Expr& used, Buckets buckets, Expr carried,
+           GpuLauncher& launcher)
       : scatter_(scatter),
+        carried_(std::move(carried)),
         fill_(fill),
         buckets_(std::move(buckets)),
         launcher_(launcher),
@@ -77,6 +87,7 @@ class Gatherer {
   Expr column(int copy) const { return tiles_.column(tile_, lane_, copy); }
 
   Expr at(const Expr& expr, const Expr& position, int copy) const {
+    if (carried_) return buckets_.carried_at(position, carried_->dtype);
     ExprMap<Expr> point = point_at(scatter_.entries, buckets_.entry_at(position));
     point.merge(point_at(scatter_.columns, tiles_.clamped(column(copy))));
     return substitute(expr, point);
@@ -103,18 +114,16 @@ class Gatherer {
     Body each;
     for (int copy = 0; copy < tiles_.copies; ++copy)
       each.emplace_back(Store{totals[copy], combined(totals[copy], item(copy))});
-    return in_batches({turn, std::move(each)}, tiles_.copies == 1 ? kRunsInFlight : in_flight);
+    return in_batches({turn, std::move(each)}, tiles_.copies == 1 ? kMostInFlight : in_flight);
   }
 
-  Body fold_entries(const Exprs& totals, const Axis& turn, const Expr& position) const {
-    return fold_into(totals, turn, kEntriesInFlight,
-                     [&](int copy) { return at(scatter_.update->operand, position, copy); });
+  Body fold_entries(const Exprs& totals, const Axis& turn, const Expr& position, int in_flight) const {
+    return fold_into(totals, turn, in_flight, [&](int copy) { return at(scatter_.update->operand, position, copy); });
   }
 
   Body fold_runs(const Exprs& totals, const Axis& turn, const Expr& run) const {
-    return fold_into(totals, turn, kEntriesInFlight, [&](int copy) {
-      return load(runs_, {run, tiles_.clamped(column(copy))});
-    });
+    return fold_into(totals, turn, kEntriesInFlight,
+                     [&](int copy) { return load(runs_, {run, tiles_.clamped(column(copy))}); });
   }
 
   Sweep over_rows(const Axis& row, Body body) const {
@@ -140,8 +149,9 @@ class Gatherer {
   Sweep fold_entries() const {
     Axis run = make_axis("run", floor_div(entries_, kRun));
     Axis turn = make_axis("turn", kRun);
-    return for_whole_runs(run, kRun, 0,
-                          [&](const Exprs& totals) { return fold_entries(totals, turn, run.var * kRun + turn.var); });
+    return for_whole_runs(run, kRun, 0, [&](const Exprs& totals) {
+      return fold_entries(totals, turn, run.var * kRun + turn.var, kMostInFlight);
+    });
   }
 
   Sweep fold_runs(const Expr& below) const {
@@ -176,7 +186,7 @@ class Gatherer {
     Expr low = add_cell(body, "low", begin);
     Expr high = add_cell(body, "high", end);
     append(body, fold_edges(low, high, kRun, boolean(true), [&](const Axis& turn, const Expr& position) {
-             return fold_entries(totals, turn, position);
+             return fold_entries(totals, turn, position, kEntriesInFlight);
            }));
     Axis level = make_axis("level", levels_);
     Body each = {If{high <= low, {Break{}}, {}}};
@@ -267,6 +277,8 @@ class Gatherer {
   }
 
   const Scatter& scatter_;
+  /// What the sort carried in place of the entries' numbers, or null.
+  Expr carried_;
   const Fill* fill_;
   Buckets buckets_;
   GpuLauncher& launcher_;
@@ -283,22 +295,25 @@ class Gatherer {
 }  // namespace
 
 std::vector<Step> SortedScatters::schedule(const Scatter& scatter, const Fill* fill, const Expr& used) {
-  Exprs keys =
-      substitute({scatter.condition, without_checks(scatter.destination())}, point_at(scatter.entries, any_entry_));
-  bool is_steady = !loads_any(keys[0], changing_) && !loads_any(keys[1], changing_);
-  append(keys, {used, scatter.entry_count()});
-  append(keys, scatter.destination_shape());
-  auto sort = is_steady ? std::ranges::find(sorts_, keys, &std::pair<Exprs, Buckets>::first) : sorts_.end();
-  std::vector<Step> steps;
-  std::vector<Sweep> sweeps;
-  if (sort == sorts_.end())
-    sort = sorts_.insert(sort, {keys, sort_into_buckets(scatter, used, launcher_, steps, sweeps)});
-  // The rule has its own name, whatever its launches are bound like.
-  std::vector<std::string> rules = launcher_.rules;
-  append(steps, Gatherer(scatter, fill, used, sort->second, launcher_).run(std::move(sweeps)));
-  launcher_.rules = std::move(rules);
-  add_once<std::string>(launcher_.rules, "scatter by sorting its entries");
-  return steps;
+  Exprs key = scatter.key(any_entry_);
+  bool is_steady = std::ranges::none_of(key, [&](const Expr& part) { return loads_any(part, changing_); });
+  auto found = is_steady ? std::ranges::find(sorts_, key, &Sort::key) : sorts_.end();
+  Expr shares = found == sorts_.end() ? boolean(false) : found->used == used ? boolean(true) : found->used;
+  return launcher_.under_rule("scatter by sorting its entries", [&] {
+    std::vector<Step> steps;
+    if (!shares.is(0))
+      steps = only_if(shares, Gatherer(scatter, fill, simplify(used & shares), found->buckets, {}, launcher_).run({}));
+    if (shares.is(1)) return steps;
+    Expr sorts = simplify(used & ~shares);
+    Expr carried = shares.is(0) ? worth_carrying(scatter) : Expr();
+    std::vector<Step> own;
+    std::vector<Sweep> sweeps;
+    Buckets buckets = sort_into_buckets(scatter, carried, sorts, launcher_, own, sweeps);
+    if (!carried) sorts_.push_back({key, sorts, buckets});
+    append(own, Gatherer(scatter, fill, sorts, buckets, carried, launcher_).run(std::move(sweeps)));
+    append(steps, only_if(~shares, std::move(own)));
+    return steps;
+  });
 }
 
 }  // namespace weft::passes

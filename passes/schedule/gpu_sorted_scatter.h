@@ -20,10 +20,16 @@ class SortedScatters {
   std::vector<Step> schedule(const Scatter& scatter, const Fill* fill, const ir::Expr& used);
 
  private:
+  struct Sort {
+    ir::Exprs key;
+    ir::Expr used;
+    Buckets buckets;
+  };
+
   GpuLauncher& launcher_;
   std::vector<ir::Buffer> changing_;
   ir::Expr any_entry_ = ir::size_var("entry");
-  std::vector<std::pair<ir::Exprs, Buckets>> sorts_;
+  std::vector<Sort> sorts_;
 };
 
 }  // namespace weft::passes

@@ -5,6 +5,7 @@
 #include "ir/dependence.h"
 #include "ir/simplify.h"
 #include "ir/speculation.h"
+#include "passes/schedule/lanes.h"
 
 namespace weft::passes {
 
@@ -77,6 +78,13 @@ Expr Scatter::destination_count() const { return simplify(product(destination_sh
 
 Expr Scatter::destination() const {
   return flatten_index(of_destination(*this, target->operands), destination_shape());
+}
+
+Exprs Scatter::key(const Expr& entry) const {
+  Exprs parts = substitute({without_messages(condition), without_messages(destination())}, point_at(entries, entry));
+  parts.push_back(entry_count());
+  append(parts, destination_shape());
+  return parts;
 }
 
 Expr Scatter::element(const Expr& destination) const {

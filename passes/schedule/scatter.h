@@ -25,6 +25,8 @@ struct Scatter {
   ir::Expr destination_count() const;
   /// In terms of the entries' variables, with the checks of the target's indices.
   ir::Expr destination() const;
+  /// Equal for two scatters that send each `entry` to the same destination, if memory does not change between them.
+  ir::Exprs key(const ir::Expr& entry) const;
   /// The element of the target at `destination`, in terms of the columns' variables.
   ir::Expr element(const ir::Expr& destination) const;
   /// Whether the columns reach every element of a destination.

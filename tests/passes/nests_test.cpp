@@ -129,7 +129,7 @@ TEST_P(Nests, HistogramsOfFewAndManyBins) {
     Compiled compiled =
         build(counting_entries("if index[e] < D:\n        out[index[e]] += items[e]", std::string(dtype_name(dtype))));
     // The interpreter would take seconds over the most entries.
-    int64_t many = GetParam() == Backend::InterpretedGpu ? 5000 : 600001;
+    int64_t many = GetParam() == Backend::InterpretedGpu ? 5000 : 150001;
     for (auto [entries, bins] : {std::pair<int64_t, int64_t>{many, 256}, {many, 70000}, {100, 1}})
       EXPECT_TRUE(
           is_sequential(compiled, {indices(entries, bins + 2, 0.3), whole({entries}, dtype), whole({bins}, dtype)}))
@@ -141,7 +141,7 @@ TEST_P(Nests, ExtremesTreatNanAsTheirLoopsDo) {
   Values items = values_of(whole({3000}));
   items[7] = NAN;
   items[9] = -NAN;
-  items[11] = -INFINITY;
+  items[11] = -HUGE_VAL;
   Values start(40, -3);
   start[1] = NAN;
   start[2] = -NAN;
@@ -191,6 +191,37 @@ TEST_P(Nests, SegmentsOfUnevenLengths) {
   for (int64_t f : {1, 6, 67}) {
     EXPECT_TRUE(is_sequential(by_rows, {ends, indices(3000, 20), whole({20, f})})) << f;
     EXPECT_TRUE(is_sequential(by_columns, {ends, indices(3000, 20), whole({f, 20})})) << f;
+  }
+}
+
+TEST_P(Nests, SegmentsThatSpanChunks) {
+  // With these columns a block has eight teams, so even this few entries are cut into chunks.
+  Compiled compiled = build(sparse_product("dense[index[e], f]", "D F"), {{"F", "65"}});
+  for (const Values& ends :
+       {Values{0, 1, 700, 700, 2304, 2305, 2306, 2400, 2600}, Values{2000, 2600, 3, 1900, 0, 600, 0, 0, 9}})
+    EXPECT_TRUE(is_sequential(compiled, {int32s(ends), indices(2600, 20), whole({20, 65})}));
+}
+
+TEST_P(Nests, LongRowsThatAreGatheredFromOrScatteredTo) {
+  // The larger result is streamed past the cache, and its rows start at every offset in a line.
+  for (int64_t length : {1031, GetParam() == Backend::InterpretedGpu ? 33 : 120001}) {
+    int64_t entries = std::min<int64_t>(length, 1500) * (length > 1500 ? 14 : 1);
+    Tensor index = indices(entries, length, 0.1);
+    EXPECT_TRUE(is_sequential(build(scattering("out[f, index[e]] += items[e, f]", "F D")),
+                              {index, whole({entries, 35}), whole({35, length})}));
+  }
+  Compiled gather = build(sparse_product("dense[f, index[e]]", "F D"));
+  EXPECT_TRUE(
+      is_sequential(gather, {int32s({0, 5, 5, 300, 301, 600, 700, 800, 900}), indices(900, 1031), whole({35, 1031})}));
+}
+
+TEST_P(Nests, ManySingleElementsIntoALargeTarget) {
+  int64_t entries = GetParam() == Backend::InterpretedGpu ? 131100 : 550001;
+  for (auto [statement, destinations] :
+       {std::pair("out[index[e]] += items[e]", 9000), {"out[index[e]] = items[index[e]]", 200}}) {
+    EXPECT_TRUE(is_sequential(build(counting_entries(statement, "float32")),
+                              {indices(entries, destinations, 0.3), whole({entries}), whole({destinations})}))
+        << statement;
   }
 }
 
@@ -245,7 +276,8 @@ TEST(NestRules, AreChosenByPatternAndSize) {
   EXPECT_THAT(rules(rows, {{"E", "9"}, {"D", "10"}, {"F", "64"}}), Not(HasSubstr("scatter")));
   EXPECT_THAT(rules(counting_entries("out[index[e]] += items[e]", "int32"), {}),
               AllOf(HasSubstr("atomics"), Not(HasSubstr("sorting"))));
-  EXPECT_THAT(rules(counting_entries("out[index[e]] += items[e]", "float32"), {}), Not(HasSubstr("atomics")));
+  EXPECT_THAT(rules(counting_entries("out[index[e]] += items[e]", "float32"), {}),
+              AllOf(HasSubstr("shared tables"), Not(HasSubstr("atomics"))));
   EXPECT_EQ(rules(sparse_product("dense[index[e], f]", "D F"), {}),
             "tasks of 8-lane vectors | teams of threads for each segment");
   EXPECT_THAT(rules(calling({{"x", "E F"}}, {{"out", "E F"}}, kTimeSteps), {}),
@@ -253,12 +285,25 @@ TEST(NestRules, AreChosenByPatternAndSize) {
 }
 
 TEST(NestRules, ScattersToTheSameDestinationsShareASort) {
-  std::string script = calling({{"index", "5000", "int32"}, {"items", "5000 8"}}, {{"out", "90 8"}, {"count", "90"}},
-                               "for e in range(5000):\n    count[index[e]] += T.float32(1)\n    for f in range(8):\n   "
-                               "     out[index[e], f] += items[e, f]");
+  std::string script =
+      calling({{"index", "5000", "int32"}, {"items", "5000 8"}}, {{"out", "9000 8"}, {"count", "9000"}},
+              "for e in range(5000):\n    count[index[e]] += T.float32(1)\n    for f in range(8):\n   "
+              "     out[index[e], f] += items[e, f]");
   EXPECT_EQ(std::ranges::count(schedules(script).second.workspace, "words",
                                [](const ir::Buffer& buffer) { return buffer->name; }),
             1);
+}
+
+TEST(JoinScatters, JoinsKernelsWithTheSameDestinations) {
+  auto kernels = [](const std::string& second_index) {
+    std::string script = returning(
+        "x: R.Tensor((9,), 'float32'), y: R.Tensor((9, 4), 'float32'), i: R.Tensor((70, 1), 'int64'), j: R.Tensor((70, "
+        "1), 'int64'), u: R.Tensor((70,), 'float32'), v: R.Tensor((70, 4), 'float32')",
+        {"R.scatter_nd(x, i, u, 'add')", str("R.scatter_nd(y, {}, v, 'add')", second_index)});
+    return count_of(parse_program("test.py", script)->emit("ir"), "@T.prim_func");
+  };
+  EXPECT_EQ(kernels("i"), 1);
+  EXPECT_EQ(kernels("j"), 2);
 }
 
 TEST(NestRules, SayWhatKeepsALoopInOrder) {

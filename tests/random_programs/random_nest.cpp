@@ -129,9 +129,9 @@ class NestWriter {
     Extent entries = layout == 0 && large ? size("E", {3000, 70001})
                      : large              ? size("E", {1100, 4100})
                                           : size("E", {0, 1, 7, 33, 100, 300});
-    Extent rows = size("D", {1, 2, 7, 40, 256, 257, large ? 2500 : 3});
+    Extent rows = size("D", {1, 2, 7, 40, 256, 257, large ? 2500 : 3, layout == 0 ? 8200 : 1025});
     Extent columns = layout == 0 ? Extent::of(1)
-                     : large     ? size("F", {16, 19})
+                     : large     ? size("F", {16, 19, 33})
                                  : size("F", {0, 1, 2, 3, 8, 13, 40, 131});
     bool by_element = layout != 0 && random_.one_in(6);
     Extents shape = layout == 0 ? Extents{rows} : layout == 1 ? Extents{columns, rows} : Extents{rows, columns};
@@ -169,7 +169,7 @@ class NestWriter {
   void write_segments() {
     Extent entries = size("E", {0, 5, 60, 300, 2100});
     Extent rows = size("N", {1, 2, 9, 70});
-    Extent sources = size("D", {1, 5, 33});
+    Extent sources = size("D", {1, 5, 33, 1030});
     bool has_columns = !random_.one_in(4);
     Extent columns = has_columns ? size("F", {0, 1, 2, 3, 8, 13, 70}) : Extent::of(1);
     input("spans", index_type_, {rows, Extent::of(2)}, [&](int run, int64_t count) {

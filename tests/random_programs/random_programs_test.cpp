@@ -126,7 +126,8 @@ void check_compiled(uint64_t chunk, Backend backend) {
     if (backend == Backend::InterpretedGpu) options.targets = {"cuda:sm_80"};
     // No optional pass may be needed by another.
     if (seed % 7 == 0)
-      options.disabled_passes = {Random(seed).word("raise simplify share prune fold inline starts views fuse")};
+      options.disabled_passes = {
+          Random(seed).word("raise simplify share prune fold inline starts scatters views fuse")};
     Compiled compiled = compile(random.script, backend, options, seed % kSeedsPerNvrtcRun == 0);
     VM vm(compiled.executable, compiled.options);
     Device device = backend != Backend::Cpu && seed % 3 == 0 ? Device::cuda(compiled.options.gpu_index) : Device::cpu();
