@@ -105,7 +105,8 @@ int64_t GraphProgram::count_operations(ir::Module module, const std::string& fun
                                        const std::vector<Tensor>& inputs, VMOptions options) const {
   options.device = DeviceKind::Cpu;
   TargetList targets{host_cpu_level()};
-  passes::Assembly assembly = passes::assemble(std::move(module), {targets.cpu_level});
+  passes::Assembly assembly =
+      passes::assemble(std::move(module), {.cpu_level = targets.cpu_level, .last_rule_only = true});
   VM vm(build_executable(assembly, targets, true), silenced(options));
   int64_t operations = 0;
   for (const ProfileRow& row : vm.profile([&] { vm.function(function)(copies_of(inputs)); }).rows)

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/simplify.h"
+#include "ir/unfused.h"
 
 namespace weft::ir {
 namespace {
@@ -90,6 +91,7 @@ class RowReader {
     if (!std::ranges::all_of(stages, [&](const Node& node) { return add(node); }) || program_.inner.empty())
       return std::nullopt;
     drop_unread_cells();
+    if (compares_across_passes()) round_every_sum();
     return std::move(program_);
   }
 
@@ -220,7 +222,8 @@ class RowReader {
       for (size_t axis = 0; axis < indices.size(); ++axis) there[inner[axis].var] = indices[axis];
       Expr start = resolved(stage.initial[i]);
       Expr improved = next[0][0] == stage.accumulators[i] ? start < best.value : best.value < start;
-      Expr value = if_then_else(improved, substitute(resolved(next[1]), there), resolved(stage.initial[index]));
+      Expr value = if_then_else(improved & (position < none), substitute(resolved(next[1]), there),
+                                resolved(stage.initial[index]));
       define_for_row(node.outputs[index], best.point, value, passes + 2);
       return true;
     }
@@ -265,6 +268,23 @@ class RowReader {
       }
     }
     return true;
+  }
+
+  bool compares_across_passes() {
+    RowProgram later{{}, {}, {program_.passes.begin() + 1, program_.passes.end()}, {}};
+    return std::ranges::any_of(exprs_of(later), [](const Expr* expr) {
+      return any_node(*expr, [](const Expr& node) { return is_comparison(node->op) && is_float(node[0]->dtype); });
+    });
+  }
+
+  // Each pass computes a point's value anew. To find the one that equals the peak, all must get the same bits, which
+  // they would not if a multiply and an add were fused in only some.
+  void round_every_sum() {
+    for (Expr* expr : exprs_of(program_)) {
+      *expr = rewrite(*expr, [](const Expr& node) {
+        return is_float(node->dtype) && (node.is(Op::Add) || node.is(Op::Sub)) ? unfused(node) : node;
+      });
+    }
   }
 
   void drop_unread_cells() {

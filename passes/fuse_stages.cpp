@@ -20,6 +20,8 @@ namespace {
 constexpr size_t kMostStages = 64;
 constexpr size_t kMostTensors = 32;
 constexpr int64_t kLargestGroup = 2000;
+// A pass may have to compute again all that those before it did.
+constexpr size_t kMostPasses = 3;
 
 struct Candidate {
   Node node;
@@ -104,11 +106,11 @@ class Fuser {
   static bool can_be_a_pass(const Node& node, Candidate& group) {
     std::vector<Node>& stages = group.node.as<Group>()->stages;
     stages.push_back(node);
-    bool fits = std::ranges::all_of(stages,
-                                    [](const Node& member) {
-                                      return member.as<Stage>()->accumulators.empty() || streams(*member.as<Stage>());
-                                    }) &&
-                row_program_of(stages, {});
+    bool has_product = std::ranges::any_of(stages, [](const Node& member) {
+      return !member.as<Stage>()->accumulators.empty() && !streams(*member.as<Stage>());
+    });
+    std::optional<RowProgram> program = has_product ? std::nullopt : row_program_of(stages, node.outputs);
+    bool fits = program && program->passes.size() <= kMostPasses;
     stages.pop_back();
     return fits;
   }

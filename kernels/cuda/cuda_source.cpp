@@ -7,6 +7,7 @@
 #include "ir/atomics.h"
 #include "ir/facts.h"
 #include "ir/print_loops.h"
+#include "ir/unfused.h"
 #include "kernels/checks.h"
 #include "kernels/lower_arithmetic.h"
 
@@ -153,6 +154,8 @@ std::string operation(const Expr& expr, const std::vector<std::string>& in) {
     case Op::Exchange: return str("{}(__shfl_xor_sync(~0u, +{}, {}))", type, in[0], *expr[1].as_int());
     default: break;
   }
+  if (is_unfused(expr))
+    return str("__{}{}_rn({})", width == 32 ? 'f' : 'd', expr.is(Op::Add) ? "add" : "sub", join(in));
   // Signed overflow is undefined in C++, so arithmetic that may wrap is unsigned.
   bool may_wrap = is_integer(expr->dtype) && (expr->op <= Op::Mul || expr.is(Op::Shl)) && !is_plain_index(expr);
   if (may_wrap)

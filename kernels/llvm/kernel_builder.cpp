@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "ir/unfused.h"
 #include "kernels/checks.h"
 #include "kernels/llvm/vector_math.h"
 #include "kernels/lower_arithmetic.h"
@@ -245,6 +246,8 @@ class FunctionBuilder {
     using Binary = llvm::Instruction;
     using Compare = llvm::CmpInst;
     DType dtype = expr[0]->dtype;
+    llvm::IRBuilderBase::FastMathFlagGuard restore_flags(builder_);
+    if (is_unfused(expr)) builder_.clearFastMathFlags();
     auto by_type = [&](auto floats, auto with_sign, auto without) {
       return is_float(dtype) ? floats : is_signed(dtype) ? with_sign : without;
     };

@@ -109,12 +109,13 @@ RowLayout layout_across(const RowProgram& program, const Estimate& sizes) {
 
 // Shared memory holds a partial total for each warp of each row. Fewer threads to a row need less of it.
 RowLayout within_shared_memory(RowLayout layout, const RowProgram& program) {
-  constexpr int64_t kSharedBytes = 36 << 10;
+  constexpr int64_t kSharedBytes = 44 << 10;
   int64_t bytes = 0;
   for (const RowPass& pass : program.passes) {
     for (const Fold& fold : pass.folds) bytes += bytes_of(fold.total->dtype);
   }
-  int64_t rows_in_warp = layout.across ? std::min(layout.row_threads, kWarp) * layout.lanes : 1;
+  // The wide version of the kernel and the narrow one each have their own.
+  int64_t rows_in_warp = layout.across ? std::min(layout.row_threads, kWarp) * (layout.lanes + 1) : 2;
   while (layout.point_threads > 1 && layout.threads() > kWarp &&
          layout.threads() / kWarp * rows_in_warp * bytes > kSharedBytes)
     layout.point_threads /= 2;

@@ -268,14 +268,19 @@ std::vector<Buffer> keep_between_passes(RowProgram& program, const std::function
       });
     }
   }
-  for (RowPass& pass : program.passes) {
-    for (Expr* value : point_values(pass)) *value = with_kept(*value, kept);
+  // An earlier pass may use a value under a condition, and must then compute it itself.
+  std::vector<ExprMap<Expr>> ready(program.passes.size());
+  for (size_t pass = 0; pass < ready.size(); ++pass) {
+    for (const Expr& value : values) {
+      if (first_pass[value] <= pass) ready[pass][value] = kept[value];
+    }
+    for (Expr* value : point_values(program.passes[pass])) *value = with_kept(*value, ready[pass]);
   }
   // The smallest come first, since they may be parts of others.
   std::ranges::stable_sort(values, std::greater(), [](const Expr& value) { return value->size; });
   for (const Expr& value : values) {
     Body& body = program.passes[first_pass[value]].at_points;
-    body.insert(body.begin(), Store{kept[value], with_kept(value, kept, true)});
+    body.insert(body.begin(), Store{kept[value], with_kept(value, ready[first_pass[value]], true)});
   }
   return cells;
 }

@@ -96,7 +96,8 @@ Schedule schedule_for_cpu(const Node& node, const Targets& targets) {
   }
   auto last_rule = [&] { return cpu_default(node, targets); };
   int vector_bytes = targets.cpu_level >= 4 ? 64 : targets.cpu_level == 3 ? 32 : 16;
-  return node.as<Nest>() ? last_rule() : schedule_stages(node, kCpuRules, vector_bytes, last_rule);
+  return node.as<Nest>() || targets.last_rule_only ? last_rule()
+                                                   : schedule_stages(node, kCpuRules, vector_bytes, last_rule);
 }
 
 Schedule schedule_for_gpu(const Node& node) {

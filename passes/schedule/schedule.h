@@ -12,6 +12,8 @@ struct Targets {
   bool cuda = false;
   /// Leave the CPU's loops as they were written, as a reference to compare with.
   bool plain_loops = false;
+  /// Use only the CPU's last rule, whose cost counts every operation that the program wrote.
+  bool last_rule_only = false;
 };
 
 /// Formulas over the function's sizes, for the VM to price.

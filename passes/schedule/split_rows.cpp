@@ -1,6 +1,7 @@
 #include "passes/schedule/split_rows.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/simplify.h"
 #include "passes/schedule/lanes.h"
@@ -102,10 +103,12 @@ class Splitter {
     const Fold own = chunks.passes[0].folds[0];
     const DType dtype = own.term->dtype;
     const Expr count = cast(dtype, product(extents_of(inner_)));
-    // A chunk that is all minus infinity adds nothing, whatever it is shifted by.
+    // Shifting by an infinity would make NaN where the whole row's sum has none.
+    auto is_finite = [&](const Expr& value) { return unary(Op::Abs, value) < real(dtype, HUGE_VAL); };
     Expr shift = add_flat_cell(chunks, "shift", dtype);
     Expr finite_peak = select(eq(own.total, own.initial), integer(dtype, 0), own.total);
-    chunks.passes[0].at_end.emplace_back(Store{shift, sum.is_exponential ? finite_peak : own.total / count});
+    chunks.passes[0].at_end.emplace_back(
+        Store{shift, sum.is_exponential ? finite_peak : select(is_finite(own.total), own.total / count, 0)});
     chunks.passes.emplace_back();
     Fold& fold = totals.passes[1].folds[0];
     const Expr& first = totals.passes[0].folds[0].term;
@@ -113,7 +116,7 @@ class Splitter {
     if (sum.is_exponential) {
       fold.term = add_partial(chunks, fold, math("exp", {offset})) * math("exp", {first - sum.shift});
     } else {
-      Expr distance = first / count - sum.shift;
+      Expr distance = select(is_finite(first) | ~is_finite(sum.shift), first / count - sum.shift, 0);
       fold.term = add_partial(chunks, fold, offset * offset) + select(0 < count, count * distance * distance, 0);
     }
   }

@@ -1,8 +1,10 @@
 // The rules for reductions, products and transpositions. Each program runs with its sizes fixed and with them symbolic,
 // and is compared with the interpreter on the unoptimised program. Inputs are small whole numbers, so that sums are
 // exact in any order.
+#include <cmath>
 #include <map>
 
+#include "kernels/cuda/nvrtc.h"
 #include "tests/support/scripts.h"
 #include "vm/base/host_cpu.h"
 #include "weft/profile.h"
@@ -97,6 +99,29 @@ std::vector<Example> reductions() {
                     best[()] = x[i, j] / x[i, j] * x[i, j]
                     out[i] = j * 2)"),
        kAlong, matrices({{5, 132}, {40, 2}, {4, 0}}), matrices({{1, 140003}})},
+      // The products are inexact, so that fusing them into the sums in only one pass would lose the peak.
+      {"PeakOfSharedProducts",
+       of_matrix(
+           {"x / R.const(7, 'float32') * g",
+            "R.argmax(x / R.const(7, 'float32') * g + x / R.const(3, 'float32'), axis=1) < R.const(100, 'int64')"}),
+       kAlong,
+       matrices({{64, 100}}),
+       {},
+       1e-6},
+      {"GuardedFirstPass",
+       kernel({{"x", "float32", "m", "n"}, {"out", "float32", "m", "n"}}, R"(
+        first = T.alloc_buffer((m,), "float32")
+        second = T.alloc_buffer((m,), "float32")
+        for i, j in T.grid(m, n):
+            first[i] += T.if_then_else(j + 1 < n, T.exp(x[i, j]) * x[i, j + 1], T.float32(0))
+        for i, j in T.grid(m, n):
+            second[i] += T.exp(x[i, j]) * T.abs(first[i])
+        for i, j in T.grid(m, n):
+            out[i, j] = T.exp(x[i, j]) * second[i])"),
+       kAlong,
+       matrices({{5, 100}}),
+       {},
+       1e-3},
       {"FullSum", of_matrix({"R.sum(x)"}, "float64"), kAlong, matrices({{5, 132}, {3, 7001}}), long_rows},
       {"ColumnSums", of_matrix({"R.sum(x, axis=0) + g"}), kAcross, columns, long_columns},
       {"HalfColumnSums", of_matrix({"R.sum(x, axis=0)"}, "float16"), kAcross, matrices({{37, 72}, {40, 12}})},
@@ -263,6 +288,36 @@ TEST_P(StageRules, TakeInputsAlignedOnlyToAnElement) {
     shifted.push_back(Tensor::borrow(second, input.dtype(), input.shape(), device));
   }
   expect_right(example, compiled, shifted, compiled.program->interpret("main", inputs));
+}
+
+using LongRows = OnEachBackend;
+WEFT_ON_EACH_BACKEND(LongRows);
+
+TEST_P(LongRows, InfinitiesSurviveTheChunks) {
+  constexpr int64_t kLength = 140000;
+  Values values(kLength, 1);
+  values[7] = HUGE_VAL;
+  std::string x = str("x: R.Tensor((1, {}), 'float32')", kLength);
+  std::string offset = "(x - R.tanh(R.sum(x, axis=1, keepdims=True)))";
+  Tensor input = make_tensor(DType::Float32, {1, kLength}, values);
+  EXPECT_THAT(values_of(run(returning(x, {str("R.sum({0} * {0}, axis=1)", offset)}), {input})[0]),
+              ElementsAre(HUGE_VAL));
+  EXPECT_TRUE(std::isnan(values_of(run(returning(x, {"R.variance(x, axis=1)"}), {input})[0])[0]));
+  // All but two elements are masked out.
+  values.assign(kLength, -HUGE_VAL);
+  values[7] = values[kLength - 1] = 5;
+  Values shares =
+      values_of(run(returning(x, {"R.nn.softmax(x)"}), {make_tensor(DType::Float32, {1, kLength}, values)})[0]);
+  EXPECT_EQ(std::ranges::count(shares, 0), kLength - 2);
+  EXPECT_EQ(shares[7], 0.5);
+}
+
+TEST(ManyTotals, FitSharedMemory) {
+  if (!kernels::nvrtc_problem().empty()) GTEST_SKIP() << kernels::nvrtc_problem();
+  Strings sums;
+  for (int i = 2; i < 11; ++i) sums.push_back(str("R.sum(x * R.const({}, 'float64'), axis=0)", i));
+  std::string script = returning("x: R.Tensor((256, 65536), 'float64')", sums);
+  EXPECT_EQ(error_from([&] { compile(script, Backend::InterpretedGpu); }), "no error");
 }
 
 INSTANTIATE_TEST_SUITE_P(On, StageRules,
