@@ -39,10 +39,10 @@ int64_t Constant::size_bytes() const { return checked_size_bytes(dtype(), shape(
 void Constant::write_to(char* bytes) const {
   if (rounded_to) {
     Tensor rounded = Tensor::empty(*rounded_to, given.shape());
-    for (int64_t i = 0; i < given.size(); ++i) {
-      write_element(*rounded_to, rounded.data(), i,
-                    convert(read_element(given.dtype(), given.data(), i), given.dtype(), *rounded_to));
-    }
+    const void* floats = given.data();
+    void* halves = rounded.data();
+    for (int64_t i = 0, count = given.size(); i < count; ++i)
+      write_element(*rounded_to, halves, i, read_element(DType::Float32, floats, i));
     return Constant{rounded, order, panel_width}.write_to(bytes);
   }
   const auto* source = static_cast<const char*>(given.data());
@@ -57,7 +57,7 @@ void Constant::write_to(char* bytes) const {
   const int64_t columns = given.shape()[order.back()];
   for (int64_t first = 0; first < columns; first += panel_width) {
     const int64_t count = std::min(panel_width, columns - first);
-    for (int64_t row = 0; row < given.size() / columns; ++row, bytes += panel_width * size) {
+    for (int64_t row = 0, rows = given.size() / columns; row < rows; ++row, bytes += panel_width * size) {
       int64_t position = first * strides.back();
       int64_t rest = row;
       for (size_t axis = order.size() - 1; axis > 0; rest /= extents[axis--])

@@ -20,14 +20,18 @@ struct HalfFormat {
 
 HalfFormat half_format(DType dtype) { return dtype == DType::Float16 ? HalfFormat{10, 15} : HalfFormat{7, 127}; }
 
+double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52); }
+
 // Rounds once, straight from the double: going by way of float would round twice.
 uint16_t encode_half(HalfFormat format, double value) {
   uint16_t sign = std::signbit(value) ? 0x8000 : 0;
   if (std::isnan(value)) return sign | format.infinity() | (1 << (format.mantissa_bits - 1));
   if (value == 0) return sign;
-  int exponent = std::max(std::ilogb(value), format.min_exponent());
+  int exponent = std::max(static_cast<int>(std::bit_cast<uint64_t>(value) >> 52 & 0x7ff) - 1023, format.min_exponent());
   if (exponent > format.max_exponent) return sign | format.infinity();
-  int steps = static_cast<int>(std::nearbyint(std::ldexp(std::fabs(value), format.mantissa_bits - exponent)));
+  // The sum's last bit is worth one step, so the addition does the rounding.
+  double rounded = std::fabs(value) + power_of_two(52 + exponent - format.mantissa_bits);
+  auto steps = static_cast<uint16_t>(std::bit_cast<uint64_t>(rounded));
   // The leading one of `steps` carries into the exponent field.
   return sign | (((exponent - format.min_exponent()) << format.mantissa_bits) + steps);
 }
@@ -35,8 +39,8 @@ uint16_t encode_half(HalfFormat format, double value) {
 double decode_half(HalfFormat format, uint16_t bits) {
   int magnitude = bits & 0x7fff;
   int exponent_field = std::max(magnitude >> format.mantissa_bits, 1) - 1;
-  double value = std::ldexp(magnitude - (exponent_field << format.mantissa_bits),
-                            exponent_field + format.min_exponent() - format.mantissa_bits);
+  double value = (magnitude - (exponent_field << format.mantissa_bits)) *
+                 power_of_two(exponent_field + format.min_exponent() - format.mantissa_bits);
   if (magnitude >= format.infinity()) value = magnitude == format.infinity() ? HUGE_VAL : std::nan("");
   return (bits & 0x8000) != 0 ? -value : value;
 }
