@@ -58,6 +58,17 @@ def _wrapped(inner: Any, forward: Callable[..., Any]) -> Any:
     return module.eval()
 
 
+def _unsettled(model: Any) -> Any:
+    """Biases and scales start as 0 or 1, which a compiler could leave out."""
+    import torch
+
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.dim() == 1:
+                parameter += torch.randn_like(parameter) / 10
+    return model
+
+
 def _transformer(kind: Any, name: str) -> Any:
     import torch
     from transformers import AutoConfig
@@ -65,7 +76,7 @@ def _transformer(kind: Any, name: str) -> Any:
     if not HAS_RANDOM_WEIGHTS:
         return kind.from_pretrained(name)
     torch.manual_seed(0)
-    return kind.from_config(AutoConfig.for_model(**CONFIGURATIONS[name]))
+    return _unsettled(kind.from_config(AutoConfig.for_model(**CONFIGURATIONS[name])))
 
 
 def _encoder(name: str, part: str = "") -> Any:
@@ -82,6 +93,7 @@ def _classifier(name: str, is_pretrained: bool = not HAS_RANDOM_WEIGHTS) -> Any:
     torch.manual_seed(0)
     model = timm.create_model(name, pretrained=is_pretrained)
     if not is_pretrained:
+        _unsettled(model)
         # Batch norm needs statistics, or the values fade to nothing.
         with torch.no_grad():
             for _ in range(20):
