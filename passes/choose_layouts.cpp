@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/polynomial.h"
 #include "passes/passes.h"
 #include "passes/weighted_sums.h"
 

@@ -18,11 +18,51 @@ bool is_float32_product(const Stage& stage) {
                              [&](const Axis& axis) { return uses(term[0], axis.var) != uses(term[1], axis.var); });
 }
 
-void round_factors(Stage& stage, DType half) {
+bool adds_two_tensors(const Node& node) {
+  const auto* stage = node.as<Stage>();
+  if (stage == nullptr || !stage->reduction.empty() || !stage->values[0].is(Op::Add)) return false;
+  return stage->values[0][0].is(Op::Load) && stage->values[0][1].is(Op::Load);
+}
+
+void round_loads(Stage& stage, DType half, const std::function<bool(const Buffer&)>& is_rounded) {
   stage.values[0] = rewrite(stage.values[0], [&](const Expr& part) {
-    return part.is(Op::Load) && part->dtype == DType::Float32 ? cast(part->dtype, cast(half, part)) : part;
+    bool rounds = part.is(Op::Load) && part->dtype == DType::Float32 && is_rounded(part->buffer);
+    return rounds ? cast(part->dtype, cast(half, part)) : part;
   });
 }
+
+class Rounder {
+ public:
+  explicit Rounder(DType half) : half_(half) {}
+
+  void keep_whole(const std::vector<Buffer>& tensors) { whole_.insert(tensors.begin(), tensors.end()); }
+
+  void round_factors(Operator& applied) {
+    for (Node& part : applied.definition) {
+      if (applied.definition.size() == 1 && adds_two_tensors(part)) {
+        additions_.push_back(part.as<Stage>());
+      } else if (part.as<Stage>() && is_float32_product(*part.as<Stage>())) {
+        for (const Buffer& factor : tensors_read(part)) factors_.insert(factor);
+        round_loads(*part.as<Stage>(), half_, [](const Buffer&) { return true; });
+      } else {
+        keep_whole(tensors_read(part));
+      }
+    }
+  }
+
+  // A residual connection would otherwise store each activation twice.
+  void round_for_additions() {
+    for (Stage* stage : additions_)
+      round_loads(*stage, half_,
+                  [&](const Buffer& tensor) { return factors_.contains(tensor) && !whole_.contains(tensor); });
+  }
+
+ private:
+  DType half_;
+  std::unordered_set<Buffer> factors_;
+  std::unordered_set<Buffer> whole_;
+  std::vector<Stage*> additions_;
+};
 
 std::vector<std::string> names_of(const Node& node, const Source& source, const std::unordered_set<Buffer>& given) {
   std::vector<std::string> names;
@@ -47,19 +87,25 @@ void mix_precision(Module& module, DType half, const std::vector<std::string>& k
       if (node.as<Constant>()) given.insert(node.outputs[0]);
     }
   });
+  Rounder rounder(half);
+  rounder.keep_whole({given.begin(), given.end()});
   for_each_block(module, [&](Block& block) {
+    rounder.keep_whole(block.results);
     for (Node& node : block.nodes) {
       bool is_kept = false;
       for (const std::string& name : names_of(node, module.source, given)) {
         is_kept |= has(kept, name);
         std::erase(unknown, name);
       }
-      if (is_kept || !node.as<Operator>()) continue;
-      for (Node& part : node.as<Operator>()->definition) {
-        if (part.as<Stage>() && is_float32_product(*part.as<Stage>())) round_factors(*part.as<Stage>(), half);
+      if (is_kept) rounder.keep_whole(node.outputs);
+      if (is_kept || !node.as<Operator>()) {
+        rounder.keep_whole(tensors_read(node));
+      } else {
+        rounder.round_factors(*node.as<Operator>());
       }
     }
   });
+  rounder.round_for_additions();
   if (!unknown.empty()) fail("there is no node or value named {} to keep in float32", join_each(unknown, quote));
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "ir/simplify.h"
+
 namespace weft::passes {
 
 using namespace ir;
@@ -20,6 +22,23 @@ MovableTensors::MovableTensors(GraphFunction& function) {
 
 bool is_innermost(const Axes& axes, size_t axis) {
   return std::ranges::all_of(std::span(axes).subspan(axis + 1), [](const Axis& later) { return later.extent.is(1); });
+}
+
+bool has_even_steps(const Expr& access, const Axes& axes) {
+  return std::ranges::all_of(access->operands, [&](const Expr& index) {
+    return std::ranges::all_of(axes, [&](const Axis& axis) {
+      std::optional<Polynomial> slope = Polynomial::of(index).slope(axis.var);
+      return slope && slope->as_int();
+    });
+  });
+}
+
+bool keeps_every_position(const Expr& value, const Axes& axes) {
+  if (!value.is(Op::Load) || value->checks) return false;
+  Exprs shape = extents_of(axes);
+  Facts facts(axes);
+  Expr moved = flatten_index(value->operands, value->buffer->shape) - flatten_index(vars_of(axes), shape);
+  return provably_equal(product(shape), element_count(value->buffer)) && simplify(moved, facts).is(0);
 }
 
 Exprs loads_of(const Stage& stage) {

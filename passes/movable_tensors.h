@@ -24,6 +24,12 @@ class MovableTensors {
 /// Whether no later axis has more than one point.
 bool is_innermost(const ir::Axes& axes, size_t axis);
 
+/// Whether each index of `access` moves by a constant for a step along each of `axes`.
+bool has_even_steps(const ir::Expr& access, const ir::Axes& axes);
+
+/// Whether `value` is a load that, over `axes`, reads all of its tensor in the order of memory.
+bool keeps_every_position(const ir::Expr& value, const ir::Axes& axes);
+
 /// The distinct loads of a stage.
 ir::Exprs loads_of(const ir::Stage& stage);
 

@@ -5,8 +5,9 @@
 
 namespace weft::passes {
 
-/// Rounds the factors of the operators' float32 products to `half`, but for the nodes or values named in `kept`. This
-/// one changes the module's meaning. Throws if a name is not there.
+/// Rounds the factors of the operators' float32 products to `half`, but for the nodes or values named in `kept`. A
+/// factor that otherwise only additions read is rounded for them too, so that it can be stored as a half.
+/// This one changes the module's meaning. Throws if a name is not there.
 void mix_precision(ir::Module& module, DType half, const std::vector<std::string>& kept);
 
 /// Replaces each operator by the nodes that define it.
@@ -48,6 +49,10 @@ void choose_layouts(ir::Module& module);
 /// Stores the constant weights of sums in the order in which the CPU's vectors take them, and gives each such product a
 /// plain tensor as its other factor, with any padding filled in.
 void pack_weights(ir::Module& module, int vector_bytes);
+
+/// Has a reduction do what its only reader would do to each element first: arithmetic that a product would repeat, or a
+/// transposition that would need a kernel of its own.
+void absorb_readers(ir::Module& module);
 
 /// Moves into each nest the filling or copying that gives an output its first contents, so that a schedule can do both
 /// in one pass over memory. Drops it where the nest writes every element before reading it.

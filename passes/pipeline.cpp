@@ -54,6 +54,10 @@ constexpr std::array kPasses = {
     Pass{"narrow", store_as_half},
     Pass{"layout", rearrange_tensors},
     Pass{"pack", rearrange_weights},
+    // Products of one tensor have each asked for a copy of it.
+    Pass{"share", always<share_stages>},
+    Pass{"absorb", always<absorb_readers>},
+    Pass{"prune", always<prune>},
     Pass{"scatters", always<join_scatters>},
     Pass{"views", always<make_views>},
     // After sharing and views, which would undo its copies.

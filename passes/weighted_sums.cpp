@@ -26,15 +26,6 @@ Expr only_load(const Expr& value) {
   return loads.size() == 1 && !value->checks && !may_divide_by_zero(value) ? loads[0] : Expr();
 }
 
-bool has_even_steps(const Expr& access, const Axes& axes) {
-  return std::ranges::all_of(access->operands, [&](const Expr& index) {
-    return std::ranges::all_of(axes, [&](const Axis& axis) {
-      std::optional<Polynomial> slope = Polynomial::of(index).slope(axis.var);
-      return slope && slope->as_int();
-    });
-  });
-}
-
 bool stays_inside(const Expr& value, Facts& facts) {
   bool inside = true;
   rewrite(value, facts, [&](const Expr& part) {

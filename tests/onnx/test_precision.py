@@ -1,4 +1,4 @@
-"""Mixed precision: products round their factors, and nothing else changes."""
+"""Mixed precision: products round their factors, and sums stay in float32."""
 
 import ml_dtypes
 import numpy as np
@@ -32,6 +32,20 @@ def test_the_factors_of_nodes_that_are_not_kept_are_rounded(precision, kept):
     np.testing.assert_allclose(squares, np.square(hidden).sum(keepdims=True), rtol=1e-5, strict=True)
     expected = product(np.maximum(hidden, 0), B.T, second)
     np.testing.assert_allclose(y, expected, rtol=0, atol=1e-6 * np.ptp(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("other", "kept", "is_rounded"),
+    [("Add(r, zeros)", [], True), ("Add(r, zeros)", ["other"], False), ("Transpose(r)", [], False)],
+)
+def test_a_factor_is_rounded_for_additions_too(other, kept, is_rounded):
+    text = f"""g (float[1, 300] x, float[1, 300] zeros) => (float[?, ?] y, float[?, ?] z) {{
+        r = Relu(x) y = MatMul(r, a) [other] z = {other}
+    }}"""
+    x = X[:1] / 3
+    _, z = compiled(model(text, a=A), precision="float16", keep_float32=kept)(x, np.zeros_like(x))
+    whole = np.maximum(x[0], 0)
+    np.testing.assert_array_equal(z.ravel(), np.float32(np.float16(whole)) if is_rounded else whole)
 
 
 def test_a_padded_convolution():
