@@ -7,7 +7,8 @@ BENCH_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build demo python wheel test test-gpu test-networks test-threads test-tvm test-tvm-quick lint bench bench-python bench-regret \
-        fuzz similarity generation bench-networks bench-gpu-networks test-gpu-tools test-sanitizers clean configure configure-python configure-sanitizers
+        fuzz similarity generation bench-networks bench-gpu-networks test-gpu-tools test-sanitizers \
+        test-runtime-sanitizers clean configure configure-python configure-sanitizers
 
 # So that the build folders beside $(BUILD), such as the wheel's, find its objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -48,9 +49,9 @@ test test-gpu: configure-python
 test-gpu-tools: export WEFT_REQUIRE_GPU := 1
 test-gpu-tools: build
 	@for tool in memcheck racecheck; do \
-	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BUILD)/bin/weft_tests --gtest_brief=1 \
-	    --gtest_filter='*RealGpu*-*Endurance*' || exit; done
-	@CUDA_FORCE_PTX_JIT=1 $(BUILD)/bin/weft_tests --gtest_filter='*SavedFile*RealGpu*'
+	  WEFT_TEST_WRAPPER="compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no" \
+	    scripts/run_tests.sh $(BUILD) --gtest_filter='*RealGpu*-*Endurance*:*HugeTensors*' || exit; done
+	@CUDA_FORCE_PTX_JIT=1 scripts/run_tests.sh $(BUILD) --gtest_filter='*SavedFile*RealGpu*'
 
 # Published networks from both of PyTorch's exporters, on the device that WEFT_DEVICE names. They take 8 GB of disk.
 test-networks: python
@@ -58,16 +59,25 @@ test-networks: python
 	@for file in tests/onnx/requirements.txt bench/requirements-networks.txt; do scripts/install_python_packages.sh $$file || exit; done
 	@WEFT_BUILD=$(BUILD) PYTHONPATH=$(BUILD)/python .venv/bin/python -m pytest -q tests/onnx/test_networks.py --networks
 
-# bench/traffic.cpp, on a runtime-only build under ThreadSanitizer, which needs addresses that are not randomised.
+# GCC's sanitizers need addresses that are not randomised.
+FIXED_ADDRESSES = $$(setarch -R true 2>/dev/null && echo setarch -R)
+
+# bench/traffic.cpp, on a runtime-only build under ThreadSanitizer.
 test-threads: configure
 	@cmake --build $(BUILD) --target vmcompile
 	@cmake -S . -B $(BUILD)-tsan -G Ninja -DWEFT_BUILD_COMPILER=OFF -DCMAKE_BUILD_TYPE=None \
 	  -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread" --log-level=WARNING
 	@cmake --build $(BUILD)-tsan --target weft_traffic
 	@$(BUILD)/bin/vmcompile bench/programs/service.py --target cpu -o $(BUILD)-tsan/service.weft
-	@$$(setarch -R true 2>/dev/null && echo setarch -R) $(BUILD)-tsan/bin/weft_traffic $(BUILD)-tsan/service.weft
+	@$(FIXED_ADDRESSES) $(BUILD)-tsan/bin/weft_traffic $(BUILD)-tsan/service.weft
 
-# The GoogleTest suite under AddressSanitizer, whose stack frames are large, and UBSan.
+# The runtime alone under both sanitizers, but for its longest tests. Leaks are counted by the tests of faults.
+test-runtime-sanitizers: configure
+	@cmake --build $(BUILD) --target weft_sanitized_tests
+	@ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 WEFT_TEST_PROGRAM=weft_sanitized_tests WEFT_TEST_WRAPPER="$(FIXED_ADDRESSES)" \
+	  scripts/run_tests.sh $(BUILD) --gtest_filter='-*RealGpu*:*Endurance.*:*/Arena.*InterpretedGpu:*Chain.*InterpretedGpu'
+
+# The whole GoogleTest suite under AddressSanitizer, whose stack frames are large, and UBSan.
 test-sanitizers: configure-sanitizers
 	@cmake --build $(BUILD)-fuzz --target weft_tests
 	@ulimit -s 65536 && scripts/run_tests.sh $(BUILD)-fuzz

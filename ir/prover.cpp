@@ -10,12 +10,12 @@ namespace {
 constexpr int kStepsPerProof = 400;
 constexpr int kDeepestProof = 8;
 // A product of n sums has 2^n terms.
-constexpr size_t kMostTermsInProduct = 64;
+constexpr size_t kMostTermsMultiplied = 64;
 constexpr size_t kTermsPerStep = 8;
 
 // The product, unless it is too long or its coefficients might have wrapped.
 std::optional<Polynomial> checked_product(const Polynomial& a, const Polynomial& b) {
-  if (a.terms().size() * b.terms().size() > kMostTermsInProduct) return std::nullopt;
+  if (a.terms().size() * b.terms().size() > kMostTermsMultiplied) return std::nullopt;
   auto weight = [](const Polynomial& value) {
     long double sum = 0;
     for (const Polynomial::Term& term : value.terms()) sum += std::fabs(static_cast<long double>(term.coefficient));

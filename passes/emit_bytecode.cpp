@@ -130,11 +130,11 @@ class FunctionEmitter {
     };
     size_t to_else = code_.jump_ahead(branch.condition);
     emit_arm(branch.then_block);
-    std::optional<size_t> to_end = returns ? std::nullopt : std::optional(code_.jump_ahead());
+    size_t to_end = returns ? 0 : code_.jump_ahead();
     code_.land(to_else);
     emit_arm(branch.else_block);
-    if (!to_end) return;
-    code_.land(*to_end);
+    if (returns) return;
+    code_.land(to_end);
     match(node.outputs, node.location, "value");
   }
 

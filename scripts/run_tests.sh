@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Runs the tests in one process for each core: run_tests.sh BUILD_FOLDER [GOOGLETEST_OPTION ...]
 # The last line is "N passed, N failed, N skipped". A test that a crash kept from running counts as failed.
+# WEFT_TEST_WRAPPER is a command, with its options, to run each process under. WEFT_TEST_PROGRAM names another program.
 set -euo pipefail
 
-program=$1/bin/weft_tests
+program=$1/bin/${WEFT_TEST_PROGRAM:-weft_tests}
 shift
 shards=${WEFT_TEST_JOBS:-$(nproc)}
+read -ra wrapper <<<"${WEFT_TEST_WRAPPER:-}"
 logs=$(mktemp -d)
 workers=()
 
@@ -41,7 +43,7 @@ show_skips() {
 echo "Running $program in $shards processes"
 for ((shard = 0; shard < shards; ++shard)); do
   GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
-    "$program" "$@" --gtest_color=no --gtest_brief=0 --gtest_print_time=1 >"$logs/$shard" 2>&1 &
+    "${wrapper[@]}" "$program" "$@" --gtest_color=no --gtest_brief=0 --gtest_print_time=1 >"$logs/$shard" 2>&1 &
   workers+=($!)
 done
 

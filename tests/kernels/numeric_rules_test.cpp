@@ -75,18 +75,18 @@ Tensor repeated(DType dtype, const Exacts& values, int64_t length) {
   return is_float(dtype) ? make_tensor(dtype, {length}, floats) : make_integers(dtype, {length}, integers);
 }
 
-struct Row {
+struct Formula {
   std::string expression;
   std::function<Exact(Exact, Exact)> reference;
   std::optional<DType> dtype;
 };
 
-Row on_integers(std::string expression, DType dtype, const std::function<Wide(Wide, Wide)>& reference) {
+Formula on_integers(std::string expression, DType dtype, const std::function<Wide(Wide, Wide)>& reference) {
   return {std::move(expression),
           [=](Exact a, Exact b) { return wrapped(dtype, reference(static_cast<Wide>(a), static_cast<Wide>(b))); }};
 }
 
-std::vector<Row> comparisons() {
+std::vector<Formula> comparisons() {
   return {
       {"R.equal(a, b)", std::equal_to(), DType::Bool},  {"R.not_equal(a, b)", std::not_equal_to(), DType::Bool},
       {"R.less(a, b)", std::less(), DType::Bool},       {"R.less_equal(a, b)", std::less_equal(), DType::Bool},
@@ -96,7 +96,7 @@ std::vector<Row> comparisons() {
 class NumericRules : public OnEachBackend {
  protected:
   // Every row on every pair of values, in the compiled program and in the interpreter.
-  static void check(DType dtype, const Exacts& as, const Exacts& bs, const std::vector<Row>& rows) {
+  static void check(DType dtype, const Exacts& as, const Exacts& bs, const std::vector<Formula>& rows) {
     SCOPED_TRACE(dtype_name(dtype));
     Exacts left;
     Exacts right;
@@ -105,7 +105,7 @@ class NumericRules : public OnEachBackend {
       right.insert(right.end(), bs.begin(), bs.end());
     }
     Strings expressions;
-    for (const Row& row : rows) expressions.push_back(row.expression);
+    for (const Formula& row : rows) expressions.push_back(row.expression);
     std::string type = str("R.Tensor(('n',), '{}')", dtype_name(dtype));
     Compiled compiled = compile(returning(str("a: {0}, b: {0}", type), expressions), GetParam());
 
@@ -136,7 +136,7 @@ WEFT_ON_EACH_BACKEND(NumericRules);
 
 TEST_P(NumericRules, CastsSaturateWrapAndRound) {
   for (DType from : all_dtypes()) {
-    std::vector<Row> rows;
+    std::vector<Formula> rows;
     for (DType to : all_dtypes())
       rows.push_back(
           {str("R.astype(a, '{}')", dtype_name(to)), [=](Exact a, Exact) { return converted(a, from, to); }, to});
@@ -149,7 +149,7 @@ TEST_P(NumericRules, IntegersWrapAndShiftsSaturate) {
     if (!is_integer(dtype)) continue;
     auto oversized = [=](Wide count) { return count < 0 || count >= bits_of(dtype); };
     auto times = [](Wide a, Wide b) { return static_cast<Wide>(static_cast<__uint128_t>(a) * b); };
-    std::vector<Row> rows = {
+    std::vector<Formula> rows = {
         on_integers("R.add(a, b)", dtype, std::plus()),
         on_integers("R.subtract(a, b)", dtype, std::minus()),
         on_integers("R.multiply(a, b)", dtype, times),
@@ -168,7 +168,7 @@ TEST_P(NumericRules, IntegersWrapAndShiftsSaturate) {
         // A compiler that takes overflow to be impossible makes this always true.
         {"R.less(a, R.add(a, 1))", [=](Exact a, Exact) { return a != highest(dtype); }, DType::Bool},
     };
-    for (const Row& row : comparisons()) rows.push_back(row);
+    for (const Formula& row : comparisons()) rows.push_back(row);
     check(dtype, integer_values(dtype), integer_values(dtype), rows);
   }
 }
@@ -217,15 +217,15 @@ TEST_P(NumericRules, IntegerDivisionByZeroIsAnError) {
 }
 
 TEST_P(NumericRules, BoolsAreLogical) {
-  std::vector<Row> rows = {{"R.logical_and(a, b)", std::logical_and()},
-                           {"R.logical_or(a, b)", std::logical_or()},
-                           {"R.logical_xor(a, b)", std::not_equal_to()},
-                           {"R.add(a, b)", std::logical_or()},
-                           {"R.multiply(a, b)", std::logical_and()},
-                           {"R.maximum(a, b)", std::logical_or()},
-                           {"R.logical_not(a)", [](Exact a, Exact) { return 1 - a; }},
-                           {"R.bitwise_not(a)", [](Exact a, Exact) { return 1 - a; }}};
-  for (const Row& row : comparisons()) rows.push_back(row);
+  std::vector<Formula> rows = {{"R.logical_and(a, b)", std::logical_and()},
+                               {"R.logical_or(a, b)", std::logical_or()},
+                               {"R.logical_xor(a, b)", std::not_equal_to()},
+                               {"R.add(a, b)", std::logical_or()},
+                               {"R.multiply(a, b)", std::logical_and()},
+                               {"R.maximum(a, b)", std::logical_or()},
+                               {"R.logical_not(a)", [](Exact a, Exact) { return 1 - a; }},
+                               {"R.bitwise_not(a)", [](Exact a, Exact) { return 1 - a; }}};
+  for (const Formula& row : comparisons()) rows.push_back(row);
   check(DType::Bool, {0, 1}, {0, 1}, rows);
 }
 
@@ -236,11 +236,11 @@ TEST_P(NumericRules, FloatsRoundToEvenAndKeepNan) {
     for (Exact& value : values) value = nearest(dtype, value);
     // Rounding to float64 first cannot change a narrower result of these operations.
     auto row = [=](std::string expression, const std::function<double(double, double)>& reference) {
-      return Row{std::move(expression), [=](Exact a, Exact b) {
-                   return nearest(dtype, reference(static_cast<double>(a), static_cast<double>(b)));
-                 }};
+      return Formula{std::move(expression), [=](Exact a, Exact b) {
+                       return nearest(dtype, reference(static_cast<double>(a), static_cast<double>(b)));
+                     }};
     };
-    std::vector<Row> rows = {
+    std::vector<Formula> rows = {
         row("R.add(a, b)", std::plus()),
         row("R.subtract(a, b)", std::minus()),
         row("R.multiply(a, b)", std::multiplies()),
@@ -262,13 +262,13 @@ TEST_P(NumericRules, FloatsRoundToEvenAndKeepNan) {
         {"R.isfinite(a)", [](Exact a, Exact) { return std::isfinite(a); }, DType::Bool},
         {"R.logical_not(R.less(a, b))", [](Exact a, Exact b) { return !(a < b); }, DType::Bool},
     };
-    for (const Row& comparison : comparisons()) rows.push_back(comparison);
+    for (const Formula& comparison : comparisons()) rows.push_back(comparison);
     check(dtype, values, values, rows);
   }
 }
 
 TEST_P(NumericRules, AWrittenCastStillRounds) {
-  std::vector<Row> rows;
+  std::vector<Formula> rows;
   for (DType half : {DType::Float16, DType::BFloat16}) {
     rows.push_back({str("R.astype(R.astype(a, '{}'), 'float32')", dtype_name(half)),
                     [=](Exact a, Exact) { return nearest(half, a); }});

@@ -385,18 +385,19 @@ TEST_P(Arena, ACallPastTheLimitNamesTheDeviceAndTheVmGoesOn) {
 class Chain : public Arena {
  protected:
   // Enough that the narrowest result is lent on either device.
-  static constexpr int64_t kRows = 4096;
-  static constexpr int64_t kColumnBytes = kRows * 4;
+  static constexpr int64_t kBatch = 4096;
+  static constexpr int64_t kFeatureBytes = kBatch * 4;
 
+  // The batch runs along the rows, which spares the interpreted GPU large tiles that are nearly empty.
   void build(const Shape& widths) {
-    std::string parameters = "x: R.Tensor(('n', 2), 'float32')";
+    std::string parameters = "x: R.Tensor((2, 'n'), 'float32')";
     std::string value = "x";
-    inputs = {random_tensor(DType::Float32, {kRows, 2}, -1, 1)};
+    inputs = {random_tensor(DType::Float32, {2, kBatch}, -1, 1)};
     for (int64_t width : widths) {
-      int64_t before = inputs.back().shape()[1];
-      parameters += str(", w{}: R.Tensor(({}, {}), 'float32')", inputs.size(), before, width);
-      value = str("R.matmul({}, w{})", value, inputs.size());
-      inputs.push_back(random_tensor(DType::Float32, {before, width}, -1, 1, inputs.size()));
+      int64_t before = inputs.back().shape()[0];
+      parameters += str(", w{}: R.Tensor(({}, {}), 'float32')", inputs.size(), width, before);
+      value = str("R.matmul(w{}, {})", inputs.size(), value);
+      inputs.push_back(random_tensor(DType::Float32, {width, before}, -1, 1, inputs.size()));
     }
     compiled = compile(returning(parameters, {value}), GetParam(), {}, false);
     expected = compiled->program->interpret("main", inputs)[0];
@@ -429,7 +430,7 @@ WEFT_ON_EACH_BACKEND(Chain);
 TEST_P(Chain, ItsResultHoldsTemporariesFirst) {
   for (const Shape& widths : {Shape{4, 4, 4, 4}, Shape{4, 4, 4, 4, 4}}) {
     build(widths);
-    EXPECT_LE(peak_bytes(), (4 + 4) * kColumnBytes * 11 / 10);
+    EXPECT_LE(peak_bytes(), (4 + 4) * kFeatureBytes * 11 / 10);
   }
 }
 
@@ -438,7 +439,7 @@ TEST_P(Chain, AResultThatIsKeptSurvivesTheNextCall) {
   VM vm(compiled->executable, compiled->options);
   std::array<Tensor, 2> results;
   vm.function().call(inputs, {results.data(), 1}, ResultsOn::EitherDevice);
-  inputs[0] = random_tensor(DType::Float32, {kRows, 2}, 5, 6);
+  inputs[0] = random_tensor(DType::Float32, {2, kBatch}, 5, 6);
   vm.function().call(inputs, {&results[1], 1}, ResultsOn::EitherDevice);
   EXPECT_TRUE(agrees(results[0].to(Device::cpu()), expected, {}));
 }
@@ -446,7 +447,7 @@ TEST_P(Chain, AResultThatIsKeptSurvivesTheNextCall) {
 TEST_P(Chain, FitsALimitThatLeavesRoomOnlyForWhatIsLive) {
   // Neither of the widest pair fits in the result.
   build({6, 6, 2, 4});
-  int64_t room = (6 + 6) * kColumnBytes * 11 / 10;
+  int64_t room = (6 + 6) * kFeatureBytes * 11 / 10;
   EXPECT_GT(peak_bytes(), room);
   EXPECT_LE(peak_bytes(room), room);
 }
