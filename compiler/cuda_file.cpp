@@ -32,9 +32,17 @@ __global__ void set_element(T* tensor, int64_t index, T value) {
 }
 
 template <class... Parameters, class... Arguments>
-cudaError_t enqueue(void (*kernel)(Parameters...), unsigned blocks, int threads, cudaStream_t stream,
+cudaError_t enqueue(void (*kernel)(Parameters...), unsigned blocks, int threads, int shared_bytes, cudaStream_t stream,
                     Arguments... arguments) {
-  cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), 0, stream};
+  if (shared_bytes > 0) {
+    // The kernel makes do with what an older GPU has. If one of these calls fails, so does the launch.
+    int device = 0, most_bytes = 0;
+    cudaGetDevice(&device);
+    cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+    if (most_bytes < shared_bytes) shared_bytes = most_bytes;
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+  }
+  cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), size_t(shared_bytes), stream};
   return cudaLaunchKernelEx(&config, kernel, (Parameters)arguments...);
 }
 )";
@@ -96,9 +104,9 @@ inline void copy(void* to, const void* from, int64_t bytes, cudaStream_t stream)
 }
 
 template <class Kernel, class... Arguments>
-void launch(Kernel kernel, int64_t blocks, int threads, cudaStream_t stream, Arguments... arguments) {
+void launch(Kernel kernel, int64_t blocks, int threads, int shared_bytes, cudaStream_t stream, Arguments... arguments) {
   if (blocks > INT32_MAX) fail("a GPU kernel may have at most {0} blocks, found {1}", INT32_MAX, blocks);
-  if (blocks > 0 && !outcome()) check(enqueue(kernel, blocks, threads, stream, arguments...));
+  if (blocks > 0 && !outcome()) check(enqueue(kernel, blocks, threads, shared_bytes, stream, arguments...));
 }
 )";
 

@@ -295,7 +295,7 @@ class LauncherWriter {
       refuse(location, str("both the host and a kernel read {}", tensor->name));
     std::string slot = take_slot(tensor, place.last_use);
     for (int64_t i = 0; i < count; ++i) {
-      work_ += str("  launch(set_element<{}>, 1, 1, stream, {}, {}, {});\n", c_type(tensor->dtype), slot, i,
+      work_ += str("  launch(set_element<{}>, 1, 1, 0, stream, {}, {}, {});\n", c_type(tensor->dtype), slot, i,
                    host_element(tensor, i, location));
     }
     return slot;
@@ -365,7 +365,7 @@ class LauncherWriter {
     const schema::LaunchT& launch = *assembly_.tables.launches[index];
     const schema::KernelT& kernel = *assembly_.tables.kernels[launch.kernel];
     std::vector<std::string> items = {kernel.symbol, text(body[0].as<For>()->axis.extent),
-                                      std::to_string(kernel.threads), "stream"};
+                                      std::to_string(kernel.threads), std::to_string(kernel.shared_bytes), "stream"};
     for (const Buffer& buffer : names.buffers) items.push_back(address(buffer));
     for (const Expr& var : names.vars) items.push_back(text(var));
     if (kernel.check_count > 0) append(items, {"address_of(failure_record)", std::to_string(launch.first_check)});

@@ -2,6 +2,9 @@
 
 #include <zstd.h>
 
+#include <algorithm>
+
+#include "ir/tensor_cores.h"
 #include "kernels/cuda/cuda_source.h"
 #include "kernels/cuda/nvrtc.h"
 #include "kernels/llvm/cpu_code.h"
@@ -57,7 +60,10 @@ int sm_of_ptx(const std::vector<int>& sms) {
 }
 
 void plan_cuda_code(passes::Assembly& assembly, const std::vector<int>& sms, bool defer, std::vector<Job>& jobs) {
-  for (const Unit& unit : cut_into_units(kernels_for(assembly, DeviceKind::Cuda))) {
+  Unit all = kernels_for(assembly, DeviceKind::Cuda);
+  // For Hopper, a unit that uses the tensor cores is compiled twice, so there should be few.
+  std::ranges::stable_partition(all, [](const ir::LoopFunction* kernel) { return uses_tensor_cores(kernel->body); });
+  for (const Unit& unit : cut_into_units(all)) {
     for (const ir::LoopFunction* kernel : unit)
       assembly.tables.kernels[kernel - assembly.kernels.data()]->unit = assembly.tables.cuda.size();
     schema::CudaUnitT* stored = assembly.tables.cuda.emplace_back(std::make_unique<schema::CudaUnitT>()).get();
@@ -69,7 +75,7 @@ void plan_cuda_code(passes::Assembly& assembly, const std::vector<int>& sms, boo
     for (int sm : sms) {
       jobs.emplace_back([=, gives_ptx = sm == sm_of_ptx(sms),
                          cubin = stored->cubins.emplace_back(std::make_unique<schema::CubinT>()).get()] {
-        kernels::CudaBinary binary = kernels::compile_cuda(source, sm);
+        kernels::CudaBinary binary = kernels::compile_cuda(source, sm, gives_ptx);
         cubin->sm = sm;
         cubin->bytes = compressed(binary.cubin);
         cubin->is_compressed = true;

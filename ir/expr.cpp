@@ -58,8 +58,7 @@ Expr trivial_form(const ExprNode& node) {
 }
 
 Expr finish(ExprNode node) {
-  bool has_own_lanes =
-      node.op == Op::Ramp || node.op == Op::Broadcast || node.op == Op::Shuffle || node.op == Op::LoadFragments;
+  bool has_own_lanes = node.op == Op::Ramp || node.op == Op::Broadcast || node.op == Op::Shuffle;
   if (!has_own_lanes && !node.operands.empty()) {
     node.lanes = 1;
     for (const Expr& operand : node.operands) node.lanes = std::max(node.lanes, operand->lanes);

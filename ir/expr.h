@@ -59,10 +59,12 @@ enum class Op : uint8_t {
   IsAligned,
   /// Lanes picked from two vectors laid end to end. Each byte of `text` is the position of one.
   Shuffle,
-  /// A GPU warp's operations, which warp_ops.h describes.
+  /// The GPU's own, which warp_ops.h and tensor_cores.h describe.
   Exchange,
-  LoadFragments,
-  MultiplyFragments,
+  CopiesInBackground,
+  /// This and all that follow are there for their effect.
+  StartProduct,
+  FinishProduct,
   /// (position): asks the CPU's cache for that element of `buffer`, which need not exist. It is all of an Evaluate.
   Prefetch,
 };

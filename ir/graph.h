@@ -47,6 +47,7 @@ struct Stage {
 };
 
 /// Stages that run as one kernel, in dependence order. Those of their outputs that are not the group's stay inside it.
+/// Placement may make a *bundle*, whose members are groups themselves, and which one kernel may or may not cover.
 struct Group {
   std::vector<Node> stages;
 };

@@ -1,11 +1,13 @@
 #include "ir/loop_interpreter.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 
 #include "ir/arithmetic.h"
 #include "ir/atomics.h"
 #include "ir/race_detector.h"
-#include "ir/warp_ops.h"
+#include "ir/tensor_cores.h"
 #include "vm/base/shape.h"
 
 namespace weft::ir {
@@ -176,10 +178,11 @@ class Interpreter {
         int position = static_cast<uint8_t>(code.expr->text[lane]);
         return value_of(code.operands[position / code.expr[0]->lanes], frame, position % code.expr[0]->lanes);
       }
+      case Op::CopiesInBackground: return {bindings_.copies_in_background ? 1 : 0};
+      case Op::StartProduct: multiply_slices(code, frame); [[fallthrough]];
+      case Op::FinishProduct:
       case Op::Prefetch: return {};
-      case Op::Exchange:
-      case Op::LoadFragments:
-      case Op::MultiplyFragments: broken_invariant("a warp's operation is not a statement of its own");
+      case Op::Exchange: broken_invariant("a warp's operation is not a statement of its own");
       case Op::IsAligned:
         return {reinterpret_cast<intptr_t>(frame.arrays[code.slot]->memory.data) % code.value.bits == 0 ? 1 : 0};
       default: {
@@ -189,6 +192,34 @@ class Interpreter {
           fail_at(code.expr->location, "integer division by zero");
         return code.arithmetic.apply(a, b);
       }
+    }
+  }
+
+  // One row or column of a slice.
+  std::array<double, kSliceDepth> read_line(const Code& first, Frame& frame, const CoreSlice& slice, int64_t index) {
+    const Memory& memory = frame.arrays[first.slot]->memory;
+    int64_t start = locate(first, frame, 0, false);
+    if (start % 512 != 0 || start + slice.halves() > memory.elements) fail("no slice can start at element {}", start);
+    std::array<double, kSliceDepth> line{};
+    for (int64_t depth = 0; depth < kSliceDepth; ++depth) {
+      int64_t position = start + slice.place_of(index, depth);
+      check_races(first, frame, position, Use::Read);
+      line[depth] = read_element(first.expr->dtype, memory.data, position).as_float();
+    }
+    return line;
+  }
+
+  void multiply_slices(const Code& code, Frame& frame) {
+    const SlicePair slices = slices_of(code.expr);
+    auto* totals = static_cast<float*>(frame.arrays[code.slot]->memory.data);
+    std::map<int64_t, std::array<double, kSliceDepth>> rows;
+    std::map<int64_t, std::array<double, kSliceDepth>> columns;
+    for (int64_t total = 0; total < slices.totals_in_thread(); ++total) {
+      auto [row, column] = slices.point_of(frame.actor.thread, total);
+      if (!rows.contains(row)) rows[row] = read_line(code.operands[0], frame, slices.left, row);
+      if (!columns.contains(column)) columns[column] = read_line(code.operands[1], frame, slices.right, column);
+      totals[total] = static_cast<float>(
+          std::inner_product(rows[row].begin(), rows[row].end(), columns[column].begin(), double{totals[total]}));
     }
   }
 
@@ -202,7 +233,8 @@ class Interpreter {
     }
     for (auto [position, value] : lanes_) {
       if (position < 0) continue;
-      if (target.expr->access.streaming && target.expr->buffer->scope == Scope::Shared) {
+      if (target.expr->access.streaming && target.expr->buffer->scope == Scope::Shared &&
+          bindings_.copies_in_background) {
         frame.copies.push_back({&target, position, value, frame.batch});
         continue;
       }
@@ -293,22 +325,10 @@ class Interpreter {
     return value;
   }
 
-  void run_warp_op(const Step& step, std::vector<Frame>& threads) {
+  void exchange_values(const Step& step, std::vector<Frame>& threads) {
     const Code& code = step.exprs[0];
-    std::vector<std::vector<Scalar>> values;
-    for (const Code& operand : code.operands) {
-      std::vector<Scalar>& lanes = values.emplace_back();
-      for (Frame& thread : threads) {
-        for (int lane = 0; lane < operand.expr->lanes; ++lane) lanes.push_back(value_of(operand, thread, lane));
-      }
-    }
-    WarpOperands operand = [&](size_t index, int64_t thread, int lane) {
-      return values[index].at(thread * code.expr[index]->lanes + lane);
-    };
-    for (int64_t thread = 0; thread < std::ssize(threads); ++thread) {
-      for (int lane = 0; lane < code.expr->lanes; ++lane)
-        threads[thread].vars[step.slot + lane] = warp_result(code.expr, thread, lane, operand);
-    }
+    for (size_t thread = 0; thread < threads.size(); ++thread)
+      threads[thread].vars[step.slot] = value_of(code.operands[0], threads.at(thread ^ code.operands[1].value.bits));
   }
 
   void land_copies(Frame& thread, int batches_in_flight) const {
@@ -343,7 +363,7 @@ class Interpreter {
           ++thread.actor.phase;
         }
       } else {
-        run_warp_op(step, threads);
+        exchange_values(step, threads);
       }
     }
   }

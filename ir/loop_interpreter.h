@@ -15,6 +15,8 @@ struct Memory {
 struct Bindings {
   ExprMap<Scalar> scalars;
   std::unordered_map<Buffer, Memory> buffers;
+  /// False for an older GPU, whose stores to shared memory land at once.
+  bool copies_in_background = true;
 };
 
 /// A Check whose condition was false.

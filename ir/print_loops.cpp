@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "ir/atomics.h"
-#include "ir/warp_ops.h"
 
 namespace weft::ir {
 namespace {
@@ -95,9 +94,9 @@ class ExprPrinter {
                    join_each(expr->text, [](char position) { return std::to_string(static_cast<uint8_t>(position)); }));
       case Op::Prefetch: return str("T.prefetch({}, {})", name(expr->buffer), operands());
       case Op::Exchange: return str("T.warp_exchange({})", operands());
-      case Op::LoadFragments: return str("T.load_fragments({}, turned={})", operands(), expr->value.bits);
-      case Op::MultiplyFragments:
-        return str("T.multiply_fragments({}, {})", quote(dtype_name(factor_type(expr))), operands());
+      case Op::CopiesInBackground: return "T.copies_in_background()";
+      case Op::StartProduct: return str("T.start_product({}, {})", name(expr->buffer), operands());
+      case Op::FinishProduct: return str("T.finish_product({})", name(expr->buffer));
       default: return str("{}({})", text, operands());
     }
   }

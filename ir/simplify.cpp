@@ -191,7 +191,7 @@ bool dissolve(Stmt& stmt, Body& replacement) {
     return true;
   }
   const auto* evaluate = stmt.as<Evaluate>();
-  return evaluate != nullptr && !evaluate->value->checks && !evaluate->value.is(Op::Prefetch);
+  return evaluate != nullptr && !evaluate->value->checks && evaluate->value->op < Op::StartProduct;
 }
 
 void dissolve_all(Body& body) {

@@ -102,8 +102,19 @@ std::vector<Sweep> sweeps_of(const Node& node) {
 Body loops_of(const Node& node) {
   if (const auto* nest = node.as<Nest>()) return nest->body;
   Body body;
+  for (const Node& part : parts_of(node)) {
+    for (const Buffer& output : part.outputs) {
+      if (!has(node.outputs, output)) body.emplace_back(Allocate{output});
+    }
+    append(body, loops_of(part));
+  }
+  if (!parts_of(node).empty()) return body;
   for (Sweep& sweep : sweeps_of(node)) append(body, nest_loops(sweep.axes, std::move(sweep.body)));
   return body;
+}
+
+std::span<const Node> parts_of(const Node& node) {
+  return stages_of(node)[0].as<Group>() != nullptr ? stages_of(node) : std::span<const Node>();
 }
 
 }  // namespace weft::ir

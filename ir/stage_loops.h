@@ -18,4 +18,7 @@ std::vector<Sweep> sweeps_of(const Node& node);
 /// For a Stage, Group or Nest: serial loops. A Nest's outputs must have their first values already.
 Body loops_of(const Node& node);
 
+/// The groups of a bundle. Empty for any other node.
+std::span<const Node> parts_of(const Node& node);
+
 }  // namespace weft::ir

@@ -64,7 +64,7 @@ struct Allocate {
   Buffer buffer;
 };
 
-/// Evaluates a Check for its effect.
+/// Evaluates a Check, or the like, for its effect.
 struct Evaluate {
   Expr value;
 };

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "ir/stmt.h"
+#include "ir/tensor_cores.h"
 
 namespace weft::kernels {
 
@@ -28,6 +28,13 @@ inline int threads_in_block(const ir::LoopFunction& kernel) {
     if (loop != nullptr && loop->kind == ir::LoopKind::Threads) threads = loop->axis.extent.as_int().value_or(1);
   });
   return static_cast<int>(threads);
+}
+
+/// A kernel that uses the tensor cores has one array in shared memory, which its launch must ask for. 0 for any other.
+inline int64_t requested_shared_bytes(const ir::LoopFunction& kernel) {
+  if (!uses_tensor_cores(kernel.body)) return 0;
+  const ir::Buffer& array = kernel.body[0].as<ir::For>()->body[0].as<ir::Allocate>()->buffer;
+  return element_count(array)->value.bits * bytes_of(array->dtype);
 }
 
 }  // namespace weft::kernels

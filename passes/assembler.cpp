@@ -50,7 +50,11 @@ uint32_t Assembly::add_launch(LoopFunction kernel, DeviceKind device, schema::La
     stored->signature = std::string(kernel.buffers.size(), 'b') + std::string(kernel.scalars.size(), 's');
     stored->check_count = messages.size();
     stored->unit = on_cpu ? cpu_code : 0;
-    stored->threads = on_cpu ? 0 : kernels::threads_in_block(kernel);
+    if (!on_cpu) {
+      stored->threads = kernels::threads_in_block(kernel);
+      stored->shared_bytes = kernels::requested_shared_bytes(kernel);
+      stored->awaits_earlier = true;
+    }
     tables.kernels.push_back(std::move(stored));
     kernels.push_back(std::move(kernel));
   }

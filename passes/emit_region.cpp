@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "ir/row_program.h"
 #include "ir/simplify.h"
 #include "ir/stage_loops.h"
 #include "passes/schedule/cost.h"
@@ -22,8 +23,8 @@ uint32_t word(DeviceKind device) { return static_cast<uint32_t>(device); }
 
 std::vector<int> source_lines(const Node& node) {
   std::set<int> lines = {node.location.line};
-  if (const auto* group = node.as<Group>()) {
-    for (const Node& stage : group->stages) lines.insert(stage.location.line);
+  for (const Node& member : stages_of(node)) {
+    for (const Node& stage : stages_of(member)) lines.insert(stage.location.line);
   }
   visit(loops_of(node), [&](const Expr& part) { lines.insert(part->location.line); });
   return {lines.upper_bound(0), lines.end()};

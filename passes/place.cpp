@@ -124,6 +124,7 @@ class Placer {
 
  private:
   void cut(Block& block) {
+    if (targets_.cuda) bundle_kernels(block);
     if (!targets_.plain_loops) write_in_place(block);
     std::unordered_map<Buffer, int> readers = count_readers(block);
     std::vector<std::pair<size_t, size_t>> spans = gather_regions(block);

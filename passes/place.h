@@ -92,6 +92,9 @@ struct Placed {
 /// Moves ahead of each region the nodes that need none of its kernels, so that a region's nodes are consecutive.
 Placed place(ir::Module& module, const Targets& targets, Progress& progress = Progress::none());
 
+/// Makes bundles of the kernels that a GPU can run as one: the three of attention, and products of one tensor.
+void bundle_kernels(ir::Block& block);
+
 /// Lets each element-wise kernel write over inputs that die with it, by making them the node's `inputs` as a Nest's
 /// are. It is the last change to the graph, since any other could give those tensors new readers.
 void write_in_place(ir::Block& block);

@@ -17,7 +17,7 @@ using namespace ir;
 namespace {
 
 bool is_element_wise(const Node& node) {
-  if (!node.as<Stage>() && !node.as<Group>()) return false;
+  if ((!node.as<Stage>() && !node.as<Group>()) || !parts_of(node).empty()) return false;
   auto reduces = [](const Node& member) { return !member.as<Stage>()->accumulators.empty(); };
   return std::ranges::none_of(stages_of(node), reduces);
 }

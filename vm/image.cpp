@@ -149,7 +149,9 @@ const GpuResidents& Image::load_on(int gpu_index) const {
   }
   for (const schema::Kernel* kernel : *tables().kernels()) {
     bool on_gpu = runs_on(*kernel, DeviceKind::Cuda);
-    residents.kernels.push_back(on_gpu ? residents.modules[kernel->unit()]->find(kernel->symbol()->str()) : nullptr);
+    KernelTraits traits{kernel->shared_bytes(), kernel->awaits_earlier()};
+    residents.kernels.push_back(on_gpu ? residents.modules[kernel->unit()]->find(kernel->symbol()->str(), traits)
+                                       : nullptr);
   }
   return residents_[gpu_index] = std::move(residents);
 }

@@ -7,10 +7,12 @@
 #include "ir/atomics.h"
 #include "ir/facts.h"
 #include "ir/print_loops.h"
+#include "ir/tensor_cores.h"
 #include "ir/unfused.h"
-#include "ir/warp_ops.h"
 #include "kernels/checks.h"
 #include "kernels/cuda/prelude.h"
+#include "kernels/cuda/tensor_core_prelude.h"
+#include "kernels/llvm/vector_math.h"
 #include "kernels/lower_arithmetic.h"
 
 namespace weft::kernels {
@@ -112,16 +114,24 @@ std::string atomic_call(Op combiner, const Expr& target, const std::string& addr
              target->text.substr(1), type, address, operand);
 }
 
-bool uses_tensor_cores(const LoopFunction& kernel) {
-  return any_stmt(kernel.body,
-                  [](const Stmt& stmt) { return stmt.as<Let>() && stmt.as<Let>()->value.is(Op::MultiplyFragments); });
-}
-
 // What the GPU can move from a tensor to shared memory without a thread's waiting for it.
 bool is_background_copy(const Store& store) {
   const Expr& to = store.target;
   return to->access.streaming && to->access.aligned && to->buffer->scope == Scope::Shared && is_half(to->dtype) &&
          to->lanes == 8 && store.value.is(Op::Load) && store.value->access.aligned;
+}
+
+// As many as an H100's multiprocessor has shared memory for, and registers for their totals.
+int64_t resident_core_blocks(const LoopFunction& kernel) {
+  constexpr int64_t kSharedKibibytes = 228;
+  constexpr int64_t kRegistersInLane = 65536 / kCoreThreads;
+  constexpr int64_t kOtherRegisters = 40;
+  int64_t blocks = std::min<int64_t>(kSharedKibibytes / ((requested_shared_bytes(kernel) >> 10) + 1), 4);
+  visit(kernel.body, [&](const Expr& node) {
+    if (node.is(Op::StartProduct))
+      blocks = std::min(blocks, kRegistersInLane / (slices_of(node).totals_in_thread() + kOtherRegisters));
+  });
+  return blocks;
 }
 
 // Left alone, the compiler saves registers by waiting for each load in turn. Threads that sum tiles in registers are
@@ -131,8 +141,7 @@ std::string launch_bounds(const LoopFunction& kernel) {
   constexpr int64_t kMultiprocessors = 132;
   constexpr int64_t kManyValues = 64;
   int64_t threads = threads_in_block(kernel);
-  // Their sums may take half of all the registers that a thread can have.
-  if (uses_tensor_cores(kernel)) return str("{}, 2", threads);
+  if (uses_tensor_cores(kernel.body)) return str("{}, {}", threads, resident_core_blocks(kernel));
   int64_t values = 0;
   bool cooperates = false;
   for_each_stmt(kernel.body, [&](const Stmt& stmt) {
@@ -169,10 +178,14 @@ class KernelWriter {
       parameters.push_back(str("{} {}", type_name(scalar->dtype), name(scalar)));
     if (!messages_.empty()) append(parameters, {"FailureRecord* record", "i64 first_check"});
     Body body = kernel_.body;
+    expand_erf_calls(body);
     lower_arithmetic(body);
-    write_block(str("extern \"C\" __global__ void __launch_bounds__({})\n{}({})", launch_bounds(kernel_), kernel_.name,
-                    join(parameters)),
-                body);
+    std::string head = str("extern \"C\" __global__ void __launch_bounds__({})\n{}({})", launch_bounds(kernel_),
+                           kernel_.name, join(parameters));
+    braces(head, [&] {
+      line("if (!await_earlier_kernel()) return;");
+      write(body);
+    });
     return out_;
   }
 
@@ -238,16 +251,11 @@ class KernelWriter {
 
   std::string address_of(const Expr& access) { return str("{} + {}", name(access->buffer), index_of(access)[0]); }
 
-  Lanes on_fragments(const Expr& expr) {
-    auto listed = [&](const Expr& operand) { return str("{{{{{}}}}}", join(value(operand))); };
-    std::string call = expr.is(Op::LoadFragments)
-                           ? str("load_fragments<{}>({})", expr->value.bits != 0, address_of(expr[0]))
-                           : str("multiply_fragments<{}>({})", factor_type(expr) == DType::BFloat16,
-                                 join_each(expr->operands, listed));
-    std::string whole = temporary("const auto", call);
-    Lanes lanes;
-    for (int lane = 0; lane < expr->lanes; ++lane) lanes.push_back(str("{}.lane[{}]", whole, lane));
-    return lanes;
+  void write_product(const Expr& start) {
+    auto [left, right] = slices_of(start);
+    line(str("start_product<{}, Slice<{}, {}>, Slice<{}, {}>>({}, {}, {});", start[0]->dtype == DType::BFloat16,
+             left.length, left.along_depth, right.length, right.along_depth, name(start->buffer), address_of(start[0]),
+             address_of(start[1])));
   }
 
   Lanes lazy_choice(const Expr& expr) {
@@ -303,8 +311,9 @@ class KernelWriter {
         return lanes;
       case Op::Load: return load(expr);
       case Op::IfThenElse: return lazy_choice(expr);
-      case Op::LoadFragments:
-      case Op::MultiplyFragments: return on_fragments(expr);
+      case Op::CopiesInBackground: return {"kCopiesInBackground"};
+      case Op::StartProduct: write_product(expr); return {};
+      case Op::FinishProduct: line(str("finish_product({});", name(expr->buffer))); return {};
       case Op::Broadcast: lanes.assign(expr->lanes, scalar(expr[0])); return lanes;
       case Op::Ramp:
         for (int lane = 0; lane < expr->lanes; ++lane)
@@ -418,6 +427,8 @@ class KernelWriter {
                lanes.size() > 1 ? "[] = {" + join(lanes) + "}" : " = " + lanes[0]));
     } else if (const auto* allocate = stmt.as<Allocate>()) {
       const Buffer& buffer = allocate->buffer;
+      if (buffer->scope == Scope::Shared && uses_tensor_cores(kernel_.body))
+        return line(str("u16* const {} = requested_shared();", name(buffer)));
       line(str("{}{} {}[{}];", buffer->scope == Scope::Shared ? "__shared__ __align__(16) " : "",
                type_name(buffer->dtype, true), name(buffer),
                std::max<int64_t>(element_count(buffer).as_int().value_or(1), 1)));
@@ -458,8 +469,7 @@ class KernelWriter {
 
 std::string cuda_source(const std::vector<const LoopFunction*>& kernels) {
   std::string source(kPrelude);
-  if (std::ranges::any_of(kernels, [](const LoopFunction* kernel) { return uses_tensor_cores(*kernel); }))
-    source += kTensorCorePrelude;
+  source += tensor_core_prelude(kernels);
   for (const LoopFunction* kernel : kernels) source += "\n" + KernelWriter(*kernel).run();
   return source;
 }

@@ -10,6 +10,8 @@
 namespace weft::kernels {
 namespace {
 
+constexpr std::string_view kHopperOnly = "__CUDA_ARCH_FEAT_SM90_ALL";
+
 struct Nvrtc {
   using Status = int;
   using Program = void*;
@@ -110,6 +112,21 @@ void check_supported(const Nvrtc& api, int sm) {
        join_each(supported, [](int known) { return str("sm_{}", known); }));
 }
 
+CudaBinary compile_for(std::string_view source, const std::string& architecture) {
+  const Nvrtc& api = nvrtc();
+  Nvrtc::Program program = nullptr;
+  api.check(api.create(&program, std::string(source).c_str(), "kernels.cu", 0, nullptr, nullptr), "nvrtcCreateProgram");
+  std::unique_ptr<Nvrtc::Program, Nvrtc::Status (*)(Nvrtc::Program*)> owner(&program, api.destroy);
+  std::string target = "--gpu-architecture=" + architecture;
+  std::array options = {target.c_str(), "--std=c++17", "--disable-warnings"};
+  if (Nvrtc::Status status = api.compile(program, options.size(), options.data())) {
+    fail("nvrtcCompileProgram failed: {}\n{}", api.error_string(status),
+         api.fetch(program, api.log_size, api.log).c_str());
+  }
+  std::string ptx = api.fetch(program, api.ptx_size, api.ptx);
+  return {api.fetch(program, api.cubin_size, api.cubin), ptx.substr(0, ptx.find('\0'))};
+}
+
 }  // namespace
 
 std::string nvrtc_problem() {
@@ -128,20 +145,11 @@ std::string nvrtc_version() {
   return str("{}.{}", major, minor);
 }
 
-CudaBinary compile_cuda(std::string_view source, int sm) {
-  const Nvrtc& api = nvrtc();
-  check_supported(api, sm);
-  Nvrtc::Program program = nullptr;
-  api.check(api.create(&program, std::string(source).c_str(), "kernels.cu", 0, nullptr, nullptr), "nvrtcCreateProgram");
-  std::unique_ptr<Nvrtc::Program, Nvrtc::Status (*)(Nvrtc::Program*)> owner(&program, api.destroy);
-  std::string architecture = str("--gpu-architecture=sm_{}", sm);
-  std::array options = {architecture.c_str(), "--std=c++17", "--disable-warnings"};
-  if (Nvrtc::Status status = api.compile(program, options.size(), options.data())) {
-    fail("nvrtcCompileProgram failed: {}\n{}", api.error_string(status),
-         api.fetch(program, api.log_size, api.log).c_str());
-  }
-  std::string ptx = api.fetch(program, api.ptx_size, api.ptx);
-  return {api.fetch(program, api.cubin_size, api.cubin), ptx.substr(0, ptx.find('\0'))};
+CudaBinary compile_cuda(std::string_view source, int sm, bool needs_ptx) {
+  check_supported(nvrtc(), sm);
+  if (sm != 90 || source.find(kHopperOnly) == std::string_view::npos) return compile_for(source, str("sm_{}", sm));
+  // Hopper's own instructions are not in later GPUs, so the PTX is made without them.
+  return {compile_for(source, "sm_90a").cubin, needs_ptx ? compile_for(source, "compute_90").ptx : ""};
 }
 
 }  // namespace weft::kernels

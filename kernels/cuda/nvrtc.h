@@ -16,6 +16,7 @@ struct CudaBinary {
   std::string ptx;
 };
 
-CudaBinary compile_cuda(std::string_view source, int sm);
+/// Without `needs_ptx`, the PTX may be empty.
+CudaBinary compile_cuda(std::string_view source, int sm, bool needs_ptx = false);
 
 }  // namespace weft::kernels

@@ -54,6 +54,17 @@ __device__ inline void atomic_extreme(Float* target, Float value) {
   }
 }
 
+// In a CUDA graph, a kernel may start before the one before it has ended. The answer is always true, but the compiler
+// cannot know that, and so moves no load to before the wait.
+__device__ inline bool await_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  return clock64() >= 0;
+#else
+  return true;
+#endif
+}
+
 struct FailureRecord {
   u64 claimed;
   volatile i64* failure;
@@ -65,86 +76,6 @@ static __device__ __noinline__ void report(FailureRecord* record, i64 check, i64
   record->failure[2] = second;
   __threadfence_system();
   record->failure[0] = 1 + check;
-}
-)";
-
-/// For kernels that use the operations on fragments in ir/warp_ops.h. A GPU that lacks an instruction does without.
-constexpr std::string_view kTensorCorePrelude = R"(
-__device__ inline void start_copy(u16* to, const u16* from, bool exists) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               :: "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(exists ? 16 : 0) : "memory");
-#else
-  *(Wide<u32, 4>*)to = exists ? *(const Wide<u32, 4>*)from : Wide<u32, 4>{};
-#endif
-}
-
-template <int kBatchesInFlight>
-__device__ inline void wait_for_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" :: "n"(kBatchesInFlight) : "memory");
-#endif
-}
-
-template <bool kTurned>
-__device__ inline Wide<u32, 4> load_fragments(const u16* row) {
-  Wide<u32, 4> words;
-  u32* w = words.lane;
-#if __CUDA_ARCH__ >= 750
-  u32 address = u32(__cvta_generic_to_shared(row));
-  if (kTurned) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(address) : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(address) : "memory");
-  }
-#else
-  int group = threadIdx.x % 32 / 4, along = threadIdx.x % 4 * 2;
-  auto at = [&](int thread, int index) { return u32(((const u16*)__shfl_sync(~0u, u64(row), thread))[index]); };
-  for (int m = 0; m < 4; ++m) {
-    w[m] = kTurned ? at(8 * m + along, group) : at(8 * m + group, along);
-    w[m] |= (kTurned ? at(8 * m + along + 1, group) : at(8 * m + group, along + 1)) << 16;
-  }
-#endif
-  return words;
-}
-
-template <bool kBrain>
-__device__ inline Wide<f32, 4> multiply_fragments(Wide<u32, 4> left, Wide<u32, 2> right, Wide<f32, 4> sums) {
-  const u32 *a = left.lane, *b = right.lane;
-  f32* c = sums.lane;
-#if __CUDA_ARCH__ >= 800
-#define WEFT_MMA(type) \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 " \
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-  if (kBrain) WEFT_MMA("bf16"); else WEFT_MMA("f16");
-#else
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-#if __CUDA_ARCH__ >= 750
-    if (!kBrain) {
-      asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-                   "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                   : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-                   : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
-      continue;
-    }
-#endif
-    auto widened = [](u32 bits) { return kBrain ? bits_as<f32>(bits << 16) : from_half(u16(bits)); };
-#pragma unroll 1
-    for (int pair = 0; pair < 4; ++pair) {
-      for (int i = 0; i < 4; ++i) {
-        u32 x = __shfl_sync(~0u, a[2 * half + i / 2], threadIdx.x % 32 / 4 * 4 + pair);
-        u32 y = __shfl_sync(~0u, b[half], (threadIdx.x % 4 * 2 + i % 2) * 4 + pair);
-        c[i] += widened(x) * widened(y) + widened(x >> 16) * widened(y >> 16);
-      }
-    }
-  }
-#endif
-  return sums;
 }
 )";
 

@@ -235,16 +235,22 @@ Expr expand(const Expr& node) {
   return found != kExpansions.end() ? found->second(node[0]) : node;
 }
 
-}  // namespace
-
-void expand_vector_math(Body& body) {
-  for_each_stmt(body, [](Stmt& stmt) {
+void expand_calls(Body& body, Expr (*rule)(const Expr&)) {
+  for_each_stmt(body, [&](Stmt& stmt) {
     for (Expr* expr : own_exprs(stmt)) {
       int calls = 0;
       visit(*expr, [&](const Expr& node) { calls += node.is(Op::Math) ? 1 : 0; });
-      if (calls > 0 && calls <= kMostCalls) *expr = rewrite(*expr, expand);
+      if (calls > 0 && calls <= kMostCalls) *expr = rewrite(*expr, rule);
     }
   });
+}
+
+}  // namespace
+
+void expand_vector_math(Body& body) { expand_calls(body, expand); }
+
+void expand_erf_calls(Body& body) {
+  expand_calls(body, [](const Expr& node) { return node.is(Op::Math) && node->text == "erf" ? expand(node) : node; });
 }
 
 }  // namespace weft::kernels

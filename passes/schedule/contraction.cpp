@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/halves.h"
 #include "ir/simplify.h"
 #include "ir/speculation.h"
 #include "passes/schedule/lanes.h"
@@ -178,6 +179,22 @@ std::optional<Contraction> contraction_of(const RowProgram& program, bool may_ha
   std::optional<Contraction> product = ContractionReader(program, may_have_one_row).read();
   std::optional<RowProgram> undilated = product ? std::nullopt : without_dilation(program);
   return undilated ? ContractionReader(*undilated).read() : product;
+}
+
+std::optional<DType> half_type_of(const Contraction& product) {
+  Expr left = as_exact_half(product.left);
+  Expr right = as_exact_half(product.right);
+  return left && right && left->dtype == right->dtype ? std::optional(left->dtype) : std::nullopt;
+}
+
+std::optional<Contraction> product_of_halves(const Node& node) {
+  // Most kernels are turned away here, before the costly part.
+  const Stage& first = *stages_of(node)[0].as<Stage>();
+  if (first.reduction.empty() || !any_node(first.values[0], [](const Expr& part) { return is_half(part->dtype); }))
+    return std::nullopt;
+  std::optional<RowProgram> program = flat_rows_of(node);
+  std::optional<Contraction> product = program ? contraction_of(*program) : std::nullopt;
+  return product && !product->is_band && half_type_of(*product) ? product : std::nullopt;
 }
 
 Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fewest_columns) {

@@ -29,6 +29,11 @@ struct Contraction {
 /// `may_have_one_row`, it is enough that the left one is reused.
 std::optional<Contraction> contraction_of(const ir::RowProgram& program, bool may_have_one_row = false);
 
+/// The type that holds both factors exactly, if that is float16 or bfloat16.
+std::optional<DType> half_type_of(const Contraction& product);
+/// Empty unless the stage or group is a product with such factors, and no band.
+std::optional<Contraction> product_of_halves(const ir::Node& node);
+
 /// When there are enough rows, columns and depth for tiles of both factors to pay.
 ir::Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fewest_columns);
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/simplify.h"
+#include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/lanes.h"
 
@@ -136,6 +137,20 @@ void simplify_exprs(RowProgram& program) {
 
 Expr add_flat_cell(RowProgram& program, std::string name, DType dtype) {
   return element(add_cell(program, std::move(name), dtype)->buffer, 0);
+}
+
+bool has_known_extents(const Node& node, const Exprs& known) {
+  return std::ranges::all_of(stages_of(node), [&](const Node& member) {
+    Exprs extents = extents_of(member.as<Stage>()->axes);
+    append(extents, extents_of(member.as<Stage>()->reduction));
+    return std::ranges::all_of(extents, [&](const Expr& extent) { return is_known(extent, known); });
+  });
+}
+
+std::optional<RowProgram> flat_rows_of(const Node& node) {
+  if (!has_known_extents(node, sizes_known_to(node))) return std::nullopt;
+  std::optional<RowProgram> program = row_program_of(stages_of(node), node.outputs);
+  return program ? std::optional(flattened(std::move(*program))) : std::nullopt;
 }
 
 RowProgram flattened(RowProgram program) {

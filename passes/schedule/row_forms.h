@@ -9,6 +9,11 @@ namespace weft::passes {
 /// With flat accesses and as few axes as they allow: at least one of each kind, the most contiguous inner one last.
 ir::RowProgram flattened(ir::RowProgram program);
 
+/// Whether the VM can compute the length of each of the node's loops from `known`.
+bool has_known_extents(const ir::Node& node, const ir::Exprs& known);
+/// The flattened program of a stage or group. Empty if it has none, or the length of a loop depends on data.
+std::optional<ir::RowProgram> flat_rows_of(const ir::Node& node);
+
 void simplify_exprs(ir::RowProgram& program);
 /// Makes a new cell, and returns its flat access.
 ir::Expr add_flat_cell(ir::RowProgram& program, std::string name, DType dtype);

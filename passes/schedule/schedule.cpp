@@ -6,9 +6,11 @@
 #include "ir/stage_loops.h"
 #include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
+#include "passes/schedule/gpu_attention.h"
 #include "passes/schedule/last_rules.h"
 #include "passes/schedule/row_forms.h"
 #include "passes/schedule/rules.h"
+#include "passes/schedule/side_by_side.h"
 
 namespace weft::passes {
 
@@ -21,14 +23,6 @@ using Rule = Offers (*)(const Problem&);
 // In the order in which they are tried.
 constexpr std::array kCpuRules = {cpu_packed_product, cpu_contraction, cpu_rows, cpu_transpose};
 constexpr std::array kGpuRules = {gpu_tensor_cores, gpu_contraction, gpu_rows, gpu_transpose};
-
-bool has_known_extents(const Node& node, const Exprs& known) {
-  return std::ranges::all_of(stages_of(node), [&](const Node& member) {
-    Exprs extents = extents_of(member.as<Stage>()->axes);
-    append(extents, extents_of(member.as<Stage>()->reduction));
-    return std::ranges::all_of(extents, [&](const Expr& extent) { return is_known(extent, known); });
-  });
-}
 
 bool reduces(const Node& node) {
   return std::ranges::any_of(stages_of(node), [](const Node& member) {
@@ -73,10 +67,8 @@ Schedule combined(Offers variants) {
 
 Schedule schedule_stages(const Node& node, std::span<const Rule> rules, int vector_bytes,
                          const std::function<Schedule()>& last_rule) {
-  Problem problem{node, {}, sizes_known_to(node), vector_bytes};
+  Problem problem{node, flat_rows_of(node), sizes_known_to(node), vector_bytes};
   bool sized = has_known_extents(node, problem.known);
-  if (auto rows = sized ? row_program_of(stages_of(node), node.outputs) : std::nullopt)
-    problem.rows = flattened(std::move(*rows));
   Offers variants;
   for (Rule rule : sized ? rules : std::span<const Rule>()) {
     for (Offer& offer : rule(problem)) {
@@ -91,6 +83,40 @@ Schedule schedule_stages(const Node& node, std::span<const Rule> rules, int vect
         sized ? "its reduction is not a sum, product, minimum, maximum or bitwise one, so it keeps its order"
               : "the length of one of its loops depends on data";
   }
+  return combined(std::move(variants));
+}
+
+// What one part of a bundle makes for another is workspace.
+Schedule part_by_part(const Node& bundle, const std::function<Schedule(const Node&)>& schedule_part) {
+  Schedule all;
+  std::vector<std::string> rules;
+  bool are_independent = true;
+  for (const Node& part : parts_of(bundle)) {
+    Schedule own = schedule_part(part);
+    for (Step& step : own.steps) {
+      if (!step.repeat) step.rule = own.rule;
+    }
+    if (are_independent) {
+      all.steps = side_by_side(std::move(all.steps), std::move(own.steps));
+    } else {
+      append(all.steps, std::move(own.steps));
+    }
+    append(all.workspace, std::move(own.workspace));
+    add_once(rules, own.rule);
+    for (const Buffer& output : part.outputs) {
+      if (has(bundle.outputs, output)) continue;
+      all.workspace.push_back(output);
+      are_independent = false;
+    }
+  }
+  all.rule = join(rules, "; then ");
+  return all;
+}
+
+Schedule schedule_bundle_for_gpu(const Node& bundle) {
+  Offers variants = gpu_attention(bundle);
+  if (variants.empty() || !variants[0].condition.is(1))
+    variants.push_back({boolean(true), part_by_part(bundle, schedule_for_gpu)});
   return combined(std::move(variants));
 }
 
@@ -111,6 +137,8 @@ Schedule schedule_for_cpu(const Node& node, const Targets& targets) {
     flatten_accesses(body, facts);
     return {"plain loops", {{std::move(body)}}, {}};
   }
+  if (!parts_of(node).empty())
+    return part_by_part(node, [&](const Node& part) { return schedule_for_cpu(part, targets); });
   auto last_rule = [&] { return cpu_default(node, targets); };
   int vector_bytes = vector_bytes_at(targets.cpu_level);
   return takes_last_rule(node) || targets.last_rule_only ? last_rule()
@@ -119,7 +147,9 @@ Schedule schedule_for_cpu(const Node& node, const Targets& targets) {
 
 Schedule schedule_for_gpu(const Node& node) {
   auto last_rule = [&] { return gpu_default(node); };
-  Schedule schedule = takes_last_rule(node) ? last_rule() : schedule_stages(node, kGpuRules, kOnGpu, last_rule);
+  Schedule schedule = !parts_of(node).empty() ? schedule_bundle_for_gpu(node)
+                      : takes_last_rule(node) ? last_rule()
+                                              : schedule_stages(node, kGpuRules, kOnGpu, last_rule);
   count_blocks(schedule.steps, sizes_known_to(node));
   return schedule;
 }

@@ -37,12 +37,12 @@ template <class T> int64_t word(T value) {
   if constexpr (std::is_floating_point_v<T>) { union { double real; int64_t bits; } both{value}; return both.bits; }
   else return (int64_t)value;
 }
-template <class... A> cudaError_t enqueue(const char* kernel, int64_t blocks, int threads, cudaStream_t, A... arguments) {
+template <class... A> cudaError_t enqueue(const char* kernel, int64_t blocks, int threads, int, cudaStream_t, A... arguments) {
   int64_t words[] = {word(arguments)...};
   return launch_hook(kernel, blocks, threads, words, sizeof...(A)), cudaSuccess;
 }
 template <class T> T* set_element;
-template <class T, class V> cudaError_t enqueue(T*, int64_t, int, cudaStream_t, void* to, int64_t index, V value) {
+template <class T, class V> cudaError_t enqueue(T*, int64_t, int, int, cudaStream_t, void* to, int64_t index, V value) {
   return ((T*)to)[index] = value, cudaSuccess;
 }
 namespace {

@@ -369,10 +369,13 @@ INSTANTIATE_TEST_SUITE_P(On, TensorCores, ::testing::Values(Backend::Interpreted
 
 // The interpreter would take minutes over these, so the CPU is the judge.
 TEST_P(TensorCores, EveryTileAgreesWithTheCpu) {
-  std::map<std::string, Shape> shapes = {{"64x32 tiles", {260, 456, 24}}, {"in chunks of its depth", {20, 24, 4104}}};
-  if (GetParam() == Backend::RealGpu)
-    shapes.insert(
-        {{"128x128 tiles", {1290, 1160, 40}}, {"128x64 tiles", {1290, 584, 40}}, {"64x64 tiles", {576, 704, 128}}});
+  std::map<std::string, Shape> shapes = {{"64x32 tiles", {70, 72, 24}}, {"in chunks of its depth", {20, 24, 4104}}};
+  if (GetParam() == Backend::RealGpu) {
+    shapes.insert({{"128x128 tiles", {1290, 1528, 264}},
+                   {"128x96 tiles", {1290, 1144, 264}},
+                   {"128x64 tiles", {8190, 120, 264}},
+                   {"64x64 tiles", {576, 704, 264}}});
+  }
   for (const auto& [tiles, shape] : shapes) {
     Example example{tiles, of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)", "float16")};
     Sizes sizes = matrices({shape})[0];

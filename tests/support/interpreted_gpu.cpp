@@ -73,7 +73,7 @@ class InterpretedModule final : public vm::GpuModule {
  public:
   explicit InterpretedModule(std::vector<ir::LoopFunction> kernels) : kernels_(std::move(kernels)) {}
 
-  vm::GpuKernel find(const std::string& symbol) override {
+  vm::GpuKernel find(const std::string& symbol, vm::KernelTraits /*traits*/) override {
     auto found = std::ranges::find(kernels_, symbol, &ir::LoopFunction::name);
     if (found == kernels_.end()) fail("the test GPU was offered no kernel {}", symbol);
     return &*found;
@@ -282,7 +282,7 @@ class InterpretedStream final : public vm::GpuStream {
   }
 
   ir::Bindings bind(const ir::LoopFunction& kernel, std::span<const int64_t> arguments) {
-    ir::Bindings bindings;
+    ir::Bindings bindings{.copies_in_background = gpu_.copies_in_background};
     for (size_t i = 0; i < kernel.scalars.size(); ++i)
       bindings.scalars[kernel.scalars[i]] = {arguments[kernel.buffers.size() + i]};
     for (size_t i = 0; i < kernel.buffers.size(); ++i) {

@@ -65,6 +65,8 @@ class InterpretedGpu final : public vm::Gpu {
   Counts counts;
   /// Building and patching graphs fail, as they do when memory runs out.
   bool refuses_graphs = false;
+  /// False makes it like a GPU before Ampere.
+  bool copies_in_background = true;
   /// In all the graphs that exist.
   std::atomic<int64_t> graph_nodes = 0;
 

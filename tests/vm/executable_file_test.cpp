@@ -35,6 +35,25 @@ TEST_P(SavedFile, RunsWithItsConstants) {
   EXPECT_THAT(values_of(vm.function()({int32s({1, 10, 100})})[0]), ElementsAre(2, 30, 400));
 }
 
+// From its PTX, this takes the instructions that GPUs other than Hopper have.
+TEST_P(SavedFile, MultipliesHalves) {
+  const bool on_cpu = GetParam() == Backend::Cpu;
+  const std::string script = returning(
+      "a: R.Tensor((70, 200), 'float16'), b: R.Tensor((200, 72), 'float16')",
+      {"R.matmul(a, b, out_dtype='float32')", "R.matmul(R.permute_dims(b), R.permute_dims(a), out_dtype='float32')"});
+  std::vector<Tensor> inputs;
+  for (const Shape& shape : {Shape{70, 200}, Shape{200, 72}})
+    inputs.push_back(
+        make_tensor(DType::Float16, shape, values_of(random_tensor(DType::Int32, shape, -3, 4, shape[0]))));
+  TempFolder folder;
+  std::unique_ptr<Program> program = parse_program("test.py", script, {.targets = {on_cpu ? "cpu" : "cuda"}});
+  program->compile().save(folder.path("model.weft"));
+  VM vm(Executable::load(folder.path("model.weft")), {.device = on_cpu ? DeviceKind::Cpu : DeviceKind::Cuda});
+  std::vector<Tensor> found = vm.function()(inputs);
+  std::vector<Tensor> expected = program->interpret("main", inputs);
+  for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(agrees(found[i], expected[i]));
+}
+
 TEST(ExecutableFile, EqualInputGivesEqualBytes) {
   std::string first = bytes_in(build(kFourOps, {}));
   // Compiling something else moves serial numbers and addresses on.
@@ -152,7 +171,7 @@ TEST(ExecutableFile, TheDriverGetsWhatNvrtcMadeAndPtxForEveryGpuWithoutABinary) 
     std::string source = program->emit("cuda:kernels");
     std::vector<int> loaded;
     auto before = std::exchange(InterpretedGpu::get().on_load, [&, of_ptx = ptx_sm](const vm::GpuCode& code) {
-      EXPECT_TRUE(code.ptx == kernels::compile_cuda(source, of_ptx).ptx);
+      EXPECT_TRUE(code.ptx == kernels::compile_cuda(source, of_ptx, true).ptx);
       for (const vm::GpuCode::Binary& binary : code.binaries)
         EXPECT_TRUE(binary.bytes == kernels::compile_cuda(source, loaded.emplace_back(binary.sm)).cubin);
       fail("that is all");

@@ -58,6 +58,7 @@ const CudaDriver& load_driver() {
   library.bind(driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
   library.bind(driver.graph_create, "cuGraphCreate");
   library.bind(driver.graph_add_kernel, "cuGraphAddKernelNode_v2");
+  driver.graph_add_edges = library.find<decltype(driver.graph_add_edges)>("cuGraphAddDependencies_v2");
   library.bind(driver.graph_patch_kernel, "cuGraphExecKernelNodeSetParams_v2");
   library.bind(driver.graph_destroy, "cuGraphDestroy");
   library.bind(driver.graph_instantiate, "cuGraphInstantiateWithFlags");
@@ -71,6 +72,8 @@ const CudaDriver& load_driver() {
   library.bind(driver.module_load, "cuModuleLoadData");
   library.bind(driver.module_unload, "cuModuleUnload");
   library.bind(driver.module_function, "cuModuleGetFunction");
+  library.bind(driver.function_attribute, "cuFuncGetAttribute");
+  library.bind(driver.function_set_attribute, "cuFuncSetAttribute");
   library.bind(driver.launch, "cuLaunchKernel");
 
   driver.check(driver.init(0), "cuInit");

@@ -19,6 +19,9 @@ struct CudaDriver {
   static constexpr int kUsesHostAddressesOfRegisteredMemory = 91;
   static constexpr int kComputeCapabilityMajor = 75;
   static constexpr int kComputeCapabilityMinor = 76;
+  static constexpr int kMostSharedBytesInBlock = 97;
+  static constexpr int kFunctionPtxVersion = 5;
+  static constexpr int kFunctionMostSharedBytes = 8;
   static constexpr unsigned kStreamNonBlocking = 1;
   static constexpr unsigned kHostMemoryPortable = 1;
   static constexpr unsigned kHostMemoryMapped = 2;
@@ -40,6 +43,14 @@ struct CudaDriver {
     void** extra = nullptr;
     Handle kernel = nullptr;
     Handle context = nullptr;
+  };
+
+  /// CUgraphEdgeData, for an edge along which a kernel starts when the one before it says that it may.
+  struct EarlyEdge {
+    uint8_t from_port = 1;
+    uint8_t to_port = 0;
+    uint8_t type = 1;
+    std::array<uint8_t, 5> reserved{};
   };
 
   /// Loads and initialises the driver on first use. Throws if that fails.
@@ -87,6 +98,8 @@ struct CudaDriver {
   Status (*exchange_capture_mode)(int* mode);
   Status (*graph_create)(Handle* graph, unsigned flags);
   Status (*graph_add_kernel)(Handle* node, Handle graph, const Handle* after, size_t count, const KernelNode* kernel);
+  /// Null before CUDA 12.3.
+  Status (*graph_add_edges)(Handle graph, const Handle* from, const Handle* to, const EarlyEdge* edges, size_t count);
   Status (*graph_patch_kernel)(Handle executable, Handle node, const KernelNode* kernel);
   Status (*graph_destroy)(Handle graph);
   Status (*graph_instantiate)(Handle* executable, Handle graph, uint64_t flags);
@@ -100,6 +113,8 @@ struct CudaDriver {
   Status (*module_load)(Handle* module, const void* image);
   Status (*module_unload)(Handle module);
   Status (*module_function)(Handle* function, Handle module, const char* name);
+  Status (*function_attribute)(int* value, int attribute, Handle function);
+  Status (*function_set_attribute)(Handle function, int attribute, int value);
   Status (*launch)(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                    unsigned block_y, unsigned block_z, unsigned shared_bytes, Handle stream, void** parameters,
                    void** extra);

@@ -2,6 +2,8 @@
 
 #include <immintrin.h>
 
+#include <deque>
+
 #include "vm/base/text.h"
 #include "vm/devices/cuda_copy_kernel.h"
 #include "vm/devices/cuda_driver.h"
@@ -51,6 +53,7 @@ class ContextScope {
 struct Context {
   const CudaDriver& driver;
   Handle handle = nullptr;
+  uint32_t most_shared_bytes = 0;
   /// Once kernels have been launched directly on a second stream, even after the first is gone, each node of every
   /// graph in the context takes 0.18 us longer (H100, driver 580). So a VM leaves its stream here for the next.
   mutable std::atomic<Handle> idle_kernel_stream = nullptr;
@@ -70,6 +73,15 @@ struct Destroy {
 };
 using OwnedHandle = std::unique_ptr<void, Destroy>;
 
+// What a GpuKernel points to.
+struct CudaKernel {
+  Handle function = nullptr;
+  unsigned shared_bytes = 0;
+  bool may_start_early = false;
+
+  static const CudaKernel& of(GpuKernel kernel) { return *static_cast<const CudaKernel*>(kernel); }
+};
+
 class CudaModule final : public GpuModule {
  public:
   CudaModule(const Context& context, const void* image)
@@ -80,17 +92,31 @@ class CudaModule final : public GpuModule {
     module_.reset(module);
   }
 
-  GpuKernel find(const std::string& symbol) override {
+  using GpuModule::find;
+  GpuKernel find(const std::string& symbol, KernelTraits traits) override {
+    constexpr int kFirstToStartEarly = 90;
     ContextScope scope = context_.enter();
-    Handle function = nullptr;
-    context_.driver.check(context_.driver.module_function(&function, module_.get(), symbol.c_str()),
-                          "cuModuleGetFunction");
-    return function;
+    const CudaDriver& driver = context_.driver;
+    CudaKernel kernel{.shared_bytes = std::min(traits.shared_bytes, context_.most_shared_bytes)};
+    driver.check(driver.module_function(&kernel.function, module_.get(), symbol.c_str()), "cuModuleGetFunction");
+    if (kernel.shared_bytes > 0) {
+      driver.check(driver.function_set_attribute(kernel.function, CudaDriver::kFunctionMostSharedBytes,
+                                                 static_cast<int>(kernel.shared_bytes)),
+                   "cuFuncSetAttribute");
+    }
+    if (traits.awaits_earlier && driver.graph_add_edges != nullptr) {
+      int built_for = 0;
+      driver.check(driver.function_attribute(&built_for, CudaDriver::kFunctionPtxVersion, kernel.function),
+                   "cuFuncGetAttribute");
+      kernel.may_start_early = built_for >= kFirstToStartEarly;
+    }
+    return &kernels_.emplace_back(kernel);
   }
 
  private:
   const Context& context_;
   OwnedHandle module_;
+  std::deque<CudaKernel> kernels_;
 };
 
 // A launch as the driver takes it.
@@ -102,9 +128,10 @@ class DriverLaunch {
       : bytes_(launch.arguments.size_bytes()),
         extra_{reinterpret_cast<void*>(1), const_cast<int64_t*>(launch.arguments.data()), reinterpret_cast<void*>(2),
                &bytes_, nullptr},
-        node_{.function = const_cast<Handle>(launch.kernel),
+        node_{.function = CudaKernel::of(launch.kernel).function,
               .grid = {static_cast<unsigned>(std::min<int64_t>(launch.blocks, UINT32_MAX)), 1, 1},
               .block = {static_cast<unsigned>(launch.threads), 1, 1},
+              .shared_bytes = CudaKernel::of(launch.kernel).shared_bytes,
               .extra = launch.arguments.empty() ? nullptr : extra_.data()} {}
   // NOLINTEND(performance-no-int-to-ptr)
   DriverLaunch(const DriverLaunch&) = delete;
@@ -133,12 +160,11 @@ class CudaGraph final : public GpuGraph {
     Handle made = nullptr;
     if (driver_.graph_create(&made, 0) != 0) return false;
     graph_.reset(made);
+    bool may_be_followed_early = false;
     for (const GpuLaunch& launch : launches) {
-      const Handle* after = nodes_.empty() ? nullptr : &nodes_.back();
-      if (driver_.graph_add_kernel(&made, graph_.get(), after, nodes_.empty() ? 0 : 1, DriverLaunch(launch).node()) !=
-          0)
-        return false;
-      nodes_.push_back(made);
+      bool may_start_early = CudaKernel::of(launch.kernel).may_start_early;
+      if (!add(launch, may_start_early && may_be_followed_early)) return false;
+      may_be_followed_early = may_start_early;
     }
     if (driver_.graph_instantiate(&made, graph_.get(), 0) != 0) return false;
     executable_.reset(made);
@@ -156,6 +182,18 @@ class CudaGraph final : public GpuGraph {
   }
 
  private:
+  bool add(const GpuLaunch& launch, bool starts_early) {
+    Handle node = nullptr;
+    const Handle* after = nodes_.empty() || starts_early ? nullptr : &nodes_.back();
+    if (driver_.graph_add_kernel(&node, graph_.get(), after, after != nullptr ? 1 : 0, DriverLaunch(launch).node()) !=
+        0)
+      return false;
+    const CudaDriver::EarlyEdge edge;
+    if (starts_early && driver_.graph_add_edges(graph_.get(), &nodes_.back(), &node, &edge, 1) != 0) return false;
+    nodes_.push_back(node);
+    return true;
+  }
+
   const Context& context_;
   const CudaDriver& driver_;
   std::function<Handle()> stream_;
@@ -229,9 +267,11 @@ class CudaStream final : public GpuStream {
     if (blocks > INT32_MAX) fail("a GPU kernel may have at most {} blocks, found {}", INT32_MAX, blocks);
     ran_kernels_ |= !borrowed_;
     ContextScope scope = context_.enter();
-    driver_.check(driver_.launch(const_cast<Handle>(kernel), blocks, 1, 1, threads, 1, 1, 0, current(), nullptr,
-                                 DriverLaunch({kernel, blocks, threads, arguments}).node()->extra),
-                  "cuLaunchKernel");
+    DriverLaunch launch({kernel, blocks, threads, arguments});
+    const CudaDriver::KernelNode& node = *launch.node();
+    driver_.check(
+        driver_.launch(node.function, blocks, 1, 1, threads, 1, 1, node.shared_bytes, current(), nullptr, node.extra),
+        "cuLaunchKernel");
   }
 
   void wait() override {
@@ -435,6 +475,7 @@ class CudaGpu final : public Gpu {
     if (index >= count) fail("there is no cuda:{}: this machine has {}", index, counted(count, "GPU"));
     driver_.check(driver_.device_get(&device_, index), "cuDeviceGet");
     sm_ = 10 * attribute(CudaDriver::kComputeCapabilityMajor) + attribute(CudaDriver::kComputeCapabilityMinor);
+    context_.most_shared_bytes = attribute(CudaDriver::kMostSharedBytesInBlock);
     driver_.check(driver_.primary_context_retain(&context_.handle, device_), "cuDevicePrimaryCtxRetain");
   }
 

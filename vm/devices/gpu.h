@@ -27,10 +27,17 @@ struct GpuCode {
 /// Valid as long as its module.
 using GpuKernel = const void*;
 
+/// As the fields of schema::Kernel.
+struct KernelTraits {
+  uint32_t shared_bytes = 0;
+  bool awaits_earlier = false;
+};
+
 class GpuModule {
  public:
   virtual ~GpuModule() = default;
-  virtual GpuKernel find(const std::string& symbol) = 0;
+  virtual GpuKernel find(const std::string& symbol, KernelTraits traits) = 0;
+  GpuKernel find(const std::string& symbol) { return find(symbol, {}); }
 };
 
 struct GpuLaunch {

@@ -1,0 +1,55 @@
+#include "ir/tensor_cores.h"
+
+namespace weft::ir {
+
+std::pair<Expr, Expr> CoreSlice::start_of(const Expr& vector) const {
+  Expr line = floor_div(vector, vectors_in_line());
+  Expr along = floor_mod(vector, vectors_in_line()) * kHalvesInVector;
+  if (along_depth) return {line, along};
+  return {floor_div(line, kSliceDepth) * (vectors_in_line() * kHalvesInVector) + along, floor_mod(line, kSliceDepth)};
+}
+
+Expr CoreSlice::place_of(const Expr& vector) const {
+  auto byte = [](const Expr& value) { return cast(DType::UInt8, value); };
+  Expr turn = floor_mod(floor_div(vector, 8), vectors_in_line());
+  return floor_div(vector, 8) * 8 + cast(DType::Int64, binary(Op::Xor, byte(floor_mod(vector, 8)), byte(turn)));
+}
+
+int64_t CoreSlice::place_of(int64_t index, int64_t depth) const {
+  int64_t line = vectors_in_line() * kHalvesInVector;
+  int64_t plain = along_depth ? index * line + depth : (index / line * kSliceDepth + depth) * line + index % line;
+  return plain ^ (plain / 64 % vectors_in_line() * kHalvesInVector);
+}
+
+std::pair<int64_t, int64_t> SlicePair::point_of(int64_t thread, int64_t total) const {
+  int64_t in_slab = right.length / 2;
+  return {total / in_slab * kSlabRows + thread / kWarp * 16 + thread % kWarp / 4 + total / 2 % 2 * 8,
+          total % in_slab / 4 * 8 + thread % 4 * 2 + total % 2};
+}
+
+Stmt start_product(const Buffer& totals, const SlicePair& slices, const Expr& left, const Expr& right) {
+  Exprs operands = {left, right};
+  for (const CoreSlice& slice : {slices.left, slices.right})
+    append(operands, {slice.length, boolean(slice.along_depth)});
+  return Evaluate{Expr(ExprNode{.op = Op::StartProduct, .operands = std::move(operands), .buffer = totals})};
+}
+
+Stmt finish_product(const Buffer& totals) {
+  return Evaluate{Expr(ExprNode{.op = Op::FinishProduct, .buffer = totals})};
+}
+
+SlicePair slices_of(const Expr& start) {
+  auto at = [&](size_t first) {
+    return CoreSlice{static_cast<int16_t>(start[first]->value.bits), start[first + 1].is(1)};
+  };
+  return {at(2), at(4)};
+}
+
+bool uses_tensor_cores(const Body& body) {
+  return any_stmt(
+      body, [](const Stmt& stmt) { return stmt.as<Evaluate>() && stmt.as<Evaluate>()->value.is(Op::StartProduct); });
+}
+
+Expr copies_in_background() { return Expr(ExprNode{.op = Op::CopiesInBackground, .dtype = DType::Bool}); }
+
+}  // namespace weft::ir

@@ -1,0 +1,33 @@
+// What the rules for the tensor cores share: how a block fills a slice, and how it hands its totals on.
+#pragma once
+
+#include "ir/tensor_cores.h"
+#include "passes/schedule/contraction.h"
+#include "passes/schedule/gpu_loops.h"
+
+namespace weft::passes {
+
+/// One that lies as the factor does in its tensor. `axes` are the factor's rows or columns.
+ir::CoreSlice slice_for(const Contraction& product, const ir::Expr& factor, const ir::Axes& axes, int64_t length);
+
+enum class Side : uint8_t { Left, Right };
+
+/// The halves of a factor's `slice`th slice, from row or column `first` on. Those past its edges are 0.
+ValueAt window(const Contraction& product, Side side, const ir::Expr& first, const ir::Expr& slice);
+
+/// A thread's share of the copying. `first` is the slice's first element in shared memory, and `value` takes a row or
+/// column and a depth within the slice.
+ir::For fill_slice(const ir::CoreSlice& slice, const ir::Expr& first, const ir::Expr& thread, const ValueAt& value);
+
+/// A thread's totals, which start at 0.
+ir::Buffer add_totals(ir::Body& out, const ir::SlicePair& slices);
+
+ir::For clear_totals(const ir::Buffer& totals, const ir::SlicePair& slices);
+/// Where the upper (0) or lower (1) of a thread's rows lies in a slab.
+ir::Expr row_in_slab(const ir::Expr& thread, const ir::Expr& lower);
+
+/// Runs the product's epilogue on each of a thread's totals.
+ir::For write_totals(const Contraction& product, const ir::SlicePair& slices, const ir::Buffer& totals,
+                     const ir::Expr& thread, const ir::Expr& first_row, const ir::Expr& first_column);
+
+}  // namespace weft::passes
