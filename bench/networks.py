@@ -65,7 +65,7 @@ def _unsettled(model: Any) -> Any:
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.dim() == 1:
-                parameter += torch.randn_like(parameter) / 10
+                parameter.add_(torch.randn_like(parameter) / 10)
     return model
 
 

@@ -15,7 +15,7 @@ constexpr int kHalvesInVector = 8;
 /// `length` rows or columns of a factor, a multiple of 32, at kSliceDepth places along the depth. It starts on a
 /// multiple of 1,024 bytes, and is made of lines, which run along the depth or across it.
 struct CoreSlice {
-  int16_t length = 0;
+  int64_t length = 0;
   bool along_depth = false;
 
   int64_t halves() const { return length * kSliceDepth; }

@@ -185,7 +185,7 @@ __device__ inline void finish_product(f32*) {}
 )";
 
 // The instruction names each of its registers, so each width needs a function of its own.
-std::string multiply_slab_text(int columns) {
+std::string multiply_slab_text(int64_t columns) {
   constexpr std::string_view kForm = R"(
 template <bool kBrain, bool kLeftTurned, bool kAlongDepth>
 __device__ __forceinline__ void multiply_slab(f32* c, u64 left, u64 right, Slice<{0}, kAlongDepth>) {{
@@ -198,7 +198,7 @@ __device__ __forceinline__ void multiply_slab(f32* c, u64 left, u64 right, Slice
 #undef WEFT_WGMMA
 }}
 )";
-  const int count = columns / 2;
+  const int64_t count = columns / 2;
   std::vector<std::string> registers;
   std::vector<std::string> totals;
   for (int i = 0; i < count; ++i) {
@@ -211,7 +211,7 @@ __device__ __forceinline__ void multiply_slab(f32* c, u64 left, u64 right, Slice
 }  // namespace
 
 std::string tensor_core_prelude(const std::vector<const ir::LoopFunction*>& kernels) {
-  std::set<int> widths;
+  std::set<int64_t> widths;
   for (const ir::LoopFunction* kernel : kernels) {
     visit(kernel->body, [&](const ir::Expr& node) {
       if (node.is(ir::Op::StartProduct)) widths.insert(slices_of(node).right.length);

@@ -30,7 +30,7 @@ Body gather_columns(const Buffer& totals, const Expr& first_total, const Expr& t
 }  // namespace
 
 CoreSlice slice_for(const Contraction& product, const Expr& factor, const Axes& axes, int64_t length) {
-  return {static_cast<int16_t>(length), is_read_along_depth(product, factor, axes)};
+  return {length, is_read_along_depth(product, factor, axes)};
 }
 
 ValueAt window(const Contraction& product, Side side, const Expr& first, const Expr& slice) {

@@ -5,7 +5,8 @@ import pytest
 from small_models import assert_agrees, compiled, model, normal, peer_results, saved, tool
 
 ATTENTION = """g (float[b, n, 32] x) => (float[?, ?, ?] y) {
-    q0 = MatMul(x, wq) q1 = Add(q0, bq) q2 = Reshape(q1, heads) q3 = Transpose<perm = [0, 2, 1, 3]>(q2) q = Mul(q3, scale)
+    q0 = MatMul(x, wq) q1 = Add(q0, bq) q2 = Reshape(q1, heads) q3 = Transpose<perm = [0, 2, 1, 3]>(q2)
+    q = Mul(q3, scale)
     k0 = MatMul(x, wk) k1 = Add(k0, bk) k2 = Reshape(k1, heads) k = Transpose<perm = [0, 2, 3, 1]>(k2)
     v0 = MatMul(x, wv) v1 = Add(v0, bv) v2 = Reshape(v1, heads) v = Transpose<perm = [0, 2, 1, 3]>(v2)
     scores = MatMul(q, k) shares = Softmax(scores) mixed = MatMul(shares, v)

@@ -309,13 +309,18 @@ class InterpretedStream final : public vm::GpuStream {
 
 class MadeUpProbe final : public vm::DeviceProbe {
  public:
+  explicit MadeUpProbe(InterpretedGpu& gpu) : gpu_(gpu) {}
+
   std::string name() const override { return "the test GPU"; }
   int64_t cache_bytes() const override { return 1 << 20; }
-  void evict_caches() override { ++InterpretedGpu::get().counts.evictions; }
+  void evict_caches() override { ++gpu_.counts.evictions; }
   double launch_us() override { return 2; }
   double bytes_per_us(int64_t bytes) override { return bytes <= cache_bytes() ? 1000e3 : 100e3; }
   double flops_per_us(DType dtype) override { return dtype == DType::Float64 ? 2000e3 : 4000e3; }
   double link_bytes_per_us(DeviceKind /*to*/) override { return 10e3; }
+
+ private:
+  InterpretedGpu& gpu_;
 };
 
 }  // namespace
@@ -402,7 +407,7 @@ std::unique_ptr<vm::GpuEvent> InterpretedGpu::create_event() {
 
 vm::GpuKernel InterpretedGpu::load_copy_kernel() { return &kCopyKernel; }
 
-std::unique_ptr<vm::DeviceProbe> InterpretedGpu::create_probe() { return std::make_unique<MadeUpProbe>(); }
+std::unique_ptr<vm::DeviceProbe> InterpretedGpu::create_probe() { return std::make_unique<MadeUpProbe>(*this); }
 
 std::unique_ptr<vm::GpuModule> InterpretedGpu::load(const vm::GpuCode& code) {
   on_load(code);
