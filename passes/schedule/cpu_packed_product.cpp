@@ -28,6 +28,7 @@ constexpr int64_t kFewestStrips = 4;
 constexpr int64_t kMostStrips = 44;
 constexpr int64_t kCacheLineBytes = 64;
 constexpr int64_t kMostWidenedPoints = 8192;
+constexpr int64_t kMostWidenedChunkBytes = 4 * kPanelChunkBytes;
 constexpr int kWidestVectorBytes = 64;
 
 int lanes_of_sum(DType dtype, int vector_bytes) { return vector_bytes / std::max(bytes_of(dtype), 4); }
@@ -73,9 +74,10 @@ std::optional<PanelledFactor> in_panels(const Contraction& product, int vector_b
 
 class PackedProductWriter {
  public:
-  PackedProductWriter(const Contraction& product, PanelledFactor right, const Problem& problem)
+  PackedProductWriter(const Contraction& product, PanelledFactor right, bool widens_right, const Problem& problem)
       : product_(product),
         right_(std::move(right)),
+        widens_right_(widens_right),
         problem_(problem),
         lanes_(lanes_of_sum(product.sum->dtype, problem.vector_bytes)),
         vectors_(std::min(right_.width / lanes_, most_vectors(problem.vector_bytes))),
@@ -87,7 +89,8 @@ class PackedProductWriter {
         panels_(divide_up(columns_, right_.width)),
         depth_(*count_points(product.depth).as_int()),
         outer_depth_(*product.depth[0].extent.as_int()),
-        panel_bytes_(std::max<int64_t>(depth_ * right_.width * bytes_of(right_.access->dtype), 1)),
+        panel_bytes_(std::max<int64_t>(
+            depth_ * right_.width * bytes_of((widens_right ? right_.value : right_.access)->dtype), 1)),
         chunk_depth_(divide_up(outer_depth_, divide_up(panel_bytes_, kPanelChunkBytes))),
         chunks_(divide_up(outer_depth_, chunk_depth_)),
         groups_(divide_up(panels_,
@@ -95,8 +98,16 @@ class PackedProductWriter {
         group_panels_(divide_up(panels_, groups_)) {}
 
   Schedule schedule() {
-    return {str("a packed product in {}x{} register tiles", strip_rows_, tile_width_),
+    return {str("a packed product in {}x{} register tiles{}", strip_rows_, tile_width_,
+                widens_right_ ? ", widening its weights once" : ""),
             {finish_for_cpu(write_kernel(), cost())}};
+  }
+
+  /// The rows from which on that is faster than converting in each tile, where it competes with the multiply-adds.
+  std::optional<int64_t> rows_worth_widening() const {
+    bool fits = chunk_points() * pitch() * bytes_of(right_.value->dtype) <= kMostWidenedChunkBytes;
+    return fits && right_.access->dtype != right_.value->dtype ? std::optional(kFewestStrips * strip_rows_)
+                                                               : std::nullopt;
   }
 
  private:
@@ -160,8 +171,11 @@ class PackedProductWriter {
     Body out;
     sums_ = add_array(out, "sums", product_.sum->dtype, (chunks_ > 1 ? kMostStrips : 1) * strip_rows_ * pitch());
     Expr panels = panels_ % group_panels_ == 0 ? group_panels_ : minimum(group_panels_, panels_ - first_panel);
+    if (widens_right_) widened_right_ = add_array(out, "widened_right", product_.sum->dtype, chunk_points() * pitch());
     out.emplace_back(loop("chunk", chunks_, [&](const Expr& chunk) {
-      return Body{loop("strip", ceil_div(count, strip_rows_), [&](const Expr& number) {
+      Body turn;
+      if (widens_right_) turn.emplace_back(widen_right(first_panel, panels, chunk));
+      turn.emplace_back(loop("strip", ceil_div(count, strip_rows_), [&](const Expr& number) {
         Body body;
         Expr above = number * strip_rows_;
         Strip strip{number,
@@ -177,7 +191,8 @@ class PackedProductWriter {
         }));
         body.emplace_back(If{eq(chunk, chunks_ - 1), write_results(strip), {}});
         return body;
-      })};
+      }));
+      return turn;
     }));
     return out;
   }
@@ -213,6 +228,23 @@ class PackedProductWriter {
       return instantiate(std::move(body), {}, {});
     }));
     return widened;
+  }
+
+  Expr in_widened_right(const Expr& member, const Axes& steps, const Expr& column) const {
+    Expr line = member * chunk_points() + flatten_index(vars_of(steps), extents_of(steps));
+    return element(widened_right_, line * right_.width + column);
+  }
+
+  For widen_right(const Expr& first_panel, const Expr& panels, const Expr& chunk) const {
+    return loop("member", panels, [&](const Expr& member) {
+      const Axes steps = steps_in(chunk);
+      Expr value = substitute(right_.value, {{product_.depth[0].var, chunk * chunk_depth_ + steps[0].var},
+                                             {right_.panel, first_panel + member}});
+      return nest_loops(
+          steps, run_of(right_.width, lanes_, [&](const Expr& column) {
+            return Body{Store{in_widened_right(member, steps, column), substitute(value, {{right_.column, column}})}};
+          }));
+    });
   }
 
   // A short strip is made of tiles whose heights are powers of two.
@@ -265,8 +297,9 @@ class PackedProductWriter {
     for (int64_t j = 0; j < vectors_; ++j) {
       step.emplace_back(in_lanes(lanes_, [&](const Expr& lane) {
         Expr column = j * lanes_ + lane;
-        return Body{
-            Store{element(weights, column), substitute(right_.value, {{right_.column, place.column + column}})}};
+        return Body{Store{element(weights, column),
+                          widens_right_ ? in_widened_right(place.member, steps, place.column + column)
+                                        : substitute(right_.value, {{right_.column, place.column + column}})}};
       }));
     }
     for (int64_t i = 0; i < rows; ++i) {
@@ -313,6 +346,7 @@ class PackedProductWriter {
 
   const Contraction& product_;
   const PanelledFactor right_;
+  const bool widens_right_;
   const Problem& problem_;
   const int lanes_;
   const int64_t vectors_;
@@ -331,6 +365,7 @@ class PackedProductWriter {
   const int64_t groups_;
   const int64_t group_panels_;
   Buffer sums_;
+  Buffer widened_right_;
 };
 
 }  // namespace
@@ -351,7 +386,14 @@ Offers cpu_packed_product(const Problem& problem) {
   if (!product || count_points(problem.rows->rows).is(0) || count_points(product->depth).is(0)) return {};
   std::optional<PanelledFactor> right = in_panels(*product, problem.vector_bytes);
   if (!right) return {};
-  return {{boolean(true), PackedProductWriter(*product, std::move(*right), problem).schedule()}};
+  PackedProductWriter widening(*product, *right, true, problem);
+  std::optional<int64_t> fewest_rows = widening.rows_worth_widening();
+  Expr widens = fewest_rows ? simplify(*fewest_rows <= count_points(product->rows)) : boolean(false);
+  Offers offers;
+  if (!widens.is(0)) offers.push_back({widens, widening.schedule()});
+  if (!widens.is(1))
+    offers.push_back({boolean(true), PackedProductWriter(*product, *right, false, problem).schedule()});
+  return offers;
 }
 
 }  // namespace weft::passes

@@ -50,7 +50,22 @@ def test_halves_and_integers(target):
     check(halves, target, [[np.float16(normal(9, 30))]], tolerance=2e-3)
     weights = np.int8(normal(30, 50) * 20)
     integers = model("g (uint8[n, 30] x) => (int32[?, ?] y) { y = MatMulInteger(x, w) }", w=weights)
-    check(integers, target, [[np.uint8(abs(normal(9, 30)) * 20)]], tolerance=0)
+    check(integers, target, [[np.uint8(abs(normal(n, 30)) * 20)] for n in (9, 50)], tolerance=0)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(30, 50), (16, 1100), (2501, 70)])
+def test_halves_are_widened_once_for_many_rows(target, depth, columns):
+    x, w = (np.float16(np.rint(normal(*shape))) for shape in [(270, depth), (depth, columns)])
+    source = model(f"g (float16[n, {depth}] x) => (float16[?, ?] y) {{ y = MatMul(x, w) }}", w=w)
+    function = compiled(source, target=target, device="cpu")
+    for rows, widens in [(15, False), (33, True), (270, True)]:
+        np.testing.assert_array_equal(function(x[:rows]), np.float32(x[:rows]) @ np.float32(w))
+        assert ("widening its weights once" in str(function.explain(x[:rows]))) == widens
+
+
+def test_a_convolution_of_halves(target):
+    text = "g (float[n, 300, h, w] x) => (float[?, ?, ?, ?] y) { c = Conv<pads = [1, 1, 1, 1]>(x, k) y = Relu(c) }"
+    check(model(text, k=normal(40, 300, 3, 3)), target, images(300), tolerance=2e-3, precision="float16")
 
 
 def test_a_table_that_is_also_gathered_from_is_stored_once(target, tmp_path):
