@@ -21,8 +21,6 @@ constexpr int64_t kPrecision = 64;
 // So that no address overflows while the search doubles.
 constexpr int64_t kMostBytes = int64_t{1} << 60;
 
-int64_t aligned(int64_t bytes) { return (bytes + kAlignmentBytes - 1) / kAlignmentBytes * kAlignmentBytes; }
-
 // The packer goes from the last step to the first, so that a host is simply a gap that opens at some step.
 struct Event {
   enum class Kind : uint8_t { Free, Open, Place };
@@ -48,7 +46,7 @@ std::vector<Event> events_of(std::span<const LiveRange> ranges, std::span<const 
   };
   for (uint32_t i = 0; i < ranges.size(); ++i) {
     const LiveRange& range = ranges[i];
-    int64_t bytes = aligned(count(range.bytes));
+    int64_t bytes = arena_bytes_for(count(range.bytes));
     if (bytes == 0) continue;
     events.push_back({std::max(range.first_step, range.last_step), Event::Kind::Place, bytes, i, range.first_step});
     events.push_back({range.first_step - int64_t{1}, Event::Kind::Free, bytes, i});
@@ -172,6 +170,8 @@ class Packer {
 
 }  // namespace
 
+int64_t arena_bytes_for(int64_t bytes) { return (bytes + kAlignmentBytes - 1) / kAlignmentBytes * kAlignmentBytes; }
+
 ArenaLayout lay_out_arena(std::span<const LiveRange> ranges, std::span<const Host> hosts) {
   if (ranges.empty()) return {};
   std::vector<Event> events = events_of(ranges, hosts);
@@ -181,12 +181,12 @@ ArenaLayout lay_out_arena(std::span<const LiveRange> ranges, std::span<const Hos
   };
   int64_t too_few = least_arena_bytes(events);
   std::optional<ArenaLayout> best = pack(too_few);
-  for (int64_t more = aligned(too_few / kPrecision + 1); !best; more *= 2) {
+  for (int64_t more = arena_bytes_for(too_few / kPrecision + 1); !best; more *= 2) {
     best = pack(too_few + more);
     if (!best) too_few += more;
   }
-  while (best->total_bytes - too_few > aligned(best->total_bytes / kPrecision)) {
-    int64_t bytes = aligned((too_few + best->total_bytes) / 2);
+  while (best->total_bytes - too_few > arena_bytes_for(best->total_bytes / kPrecision)) {
+    int64_t bytes = arena_bytes_for((too_few + best->total_bytes) / 2);
     if (std::optional<ArenaLayout> smaller = pack(bytes)) {
       best = std::move(smaller);
     } else {

@@ -28,6 +28,9 @@ struct ArenaLayout {
   int64_t total_bytes = 0;
 };
 
+/// With the padding that keeps the next range aligned.
+int64_t arena_bytes_for(int64_t bytes);
+
 /// Two ranges that are live at the same step do not overlap. It takes O(n log n) time.
 ArenaLayout lay_out_arena(std::span<const LiveRange> ranges, std::span<const Host> hosts = {});
 

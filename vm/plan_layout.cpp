@@ -47,6 +47,7 @@ class DevicePlanner {
     if (!hosts_.empty()) {
       ArenaLayout hosted = lay_out_arena(ranges_, hosts_);
       if (saves(hosted.total_bytes, arena.total_bytes)) arena = std::move(hosted);
+      enlarge_host(arena);
       int64_t bytes = arena.total_bytes + tensor_bytes_;
       if (bytes + bytes / kRounding > room_bytes) stand_in = tighten(arena);
     }
@@ -67,6 +68,7 @@ class DevicePlanner {
       if (base < kDeviceKinds.size()) needs.arena_bytes = arena.total_bytes;
       layout.places[temporaries_[i]] = {base, arena.offsets[i]};
     }
+    needs.tensor_bytes = tensor_bytes_;
     needs.is_tight = stand_in.has_value();
     if (stand_in) needs.tensor_bytes += arena.total_bytes - hosts_[*stand_in].bytes;
   }
@@ -74,10 +76,32 @@ class DevicePlanner {
  private:
   static bool saves(int64_t bytes, int64_t before) { return bytes < before - before / kLeastSaving; }
 
+  size_t largest_host() const { return std::ranges::max_element(hosts_, {}, &Host::bytes) - hosts_.begin(); }
+
+  // An output may get up to twice its size, to hold a larger temporary. The arena must shrink by twice what the output
+  // grows, since a caller's loop usually still holds the result of the call before.
+  void enlarge_host(ArenaLayout& arena) {
+    const size_t largest = largest_host();
+    const int64_t own = hosts_[largest].bytes;
+    int64_t growth = 0;
+    for (const LiveRange& range : ranges_) {
+      if (range.bytes <= 2 * own) growth = std::max(growth, arena_bytes_for(range.bytes) - own);
+    }
+    if (growth == 0) return;
+    std::vector<Host> hosts = hosts_;
+    hosts[largest].bytes += growth;
+    ArenaLayout smaller = lay_out_arena(ranges_, hosts);
+    if (smaller.total_bytes + 2 * growth > arena.total_bytes || !saves(smaller.total_bytes + growth, arena.total_bytes))
+      return;
+    arena = std::move(smaller);
+    hosts_ = std::move(hosts);
+    tensor_bytes_ += growth;
+  }
+
   // Lays the largest output out among the temporaries, at the start of one block. That comes down to what is live, but
   // the output then holds the whole block for as long as the caller keeps it. Returns which host it is.
   std::optional<size_t> tighten(ArenaLayout& arena) const {
-    size_t largest = std::ranges::max_element(hosts_, {}, &Host::bytes) - hosts_.begin();
+    size_t largest = largest_host();
     std::vector<LiveRange> ranges = ranges_;
     ranges.push_back({hosts_[largest].bytes, hosts_[largest].first_step, UINT32_MAX});
     std::vector<Host> others = hosts_;

@@ -434,6 +434,11 @@ TEST_P(Chain, ItsResultHoldsTemporariesFirst) {
   }
 }
 
+TEST_P(Chain, ItsResultGrowsToHoldALargerTemporary) {
+  build({6, 6, 2, 4});
+  EXPECT_LE(peak_bytes(), (6 + 6) * kFeatureBytes * 11 / 10);
+}
+
 TEST_P(Chain, AResultThatIsKeptSurvivesTheNextCall) {
   build({4, 4, 4});
   VM vm(compiled->executable, compiled->options);
@@ -445,9 +450,9 @@ TEST_P(Chain, AResultThatIsKeptSurvivesTheNextCall) {
 }
 
 TEST_P(Chain, FitsALimitThatLeavesRoomOnlyForWhatIsLive) {
-  // Neither of the widest pair fits in the result.
-  build({6, 6, 2, 4});
-  int64_t room = (6 + 6) * kFeatureBytes * 11 / 10;
+  // Neither of the widest pair fits in twice the result.
+  build({9, 9, 2, 4});
+  int64_t room = (9 + 9) * kFeatureBytes * 11 / 10;
   EXPECT_GT(peak_bytes(), room);
   EXPECT_LE(peak_bytes(room), room);
 }
