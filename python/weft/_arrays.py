@@ -55,6 +55,10 @@ class Library:
     def lend_in_own_stream(self, array: Any, stream: int | None, /) -> Any:
         return self.lend(array, stream)
 
+    def lend_plain(self, _arrays: Sequence[Any], /) -> list[Any] | None:
+        """All at once in the library's own stream, if each is its own, on a GPU, and needs no copy."""
+        return None
+
     def without_gradient(self, array: Any, /) -> Any:
         return array
 
@@ -140,6 +144,15 @@ class _Torch(Library):
 
     def lend_in_own_stream(self, array: Any, _stream: int | None, /) -> Any:
         return self._to_dlpack(array)
+
+    def lend_plain(self, arrays: Sequence[Any], /) -> list[Any] | None:
+        plain, strided = self._torch.Tensor, self._torch.strided
+        for array in arrays:
+            if type(array) is not plain or not array.is_cuda or array.layout is not strided:
+                return None
+            if array.requires_grad or not array.is_contiguous() or array.is_neg():
+                return None
+        return list(map(self._to_dlpack, arrays))
 
     def finish_writing(self, array: Any, dense: Any, /) -> None:
         if dense is not array:

@@ -167,11 +167,22 @@ class Function(_native.Caller):
         return types
 
     def _call(self, inputs: Sequence[Any], named: dict[str, Any]) -> Any:
-        if named:
-            inputs = self._in_order(inputs, named)
-        out = named.get("out")
-        results = self._run(inputs, [] if out is None else self._buffers(out), stays_on_gpu=False)
+        library = library_of(inputs[0]) if inputs and not named and not self._written else None
+        if library and (lent := library.lend_plain(inputs)):
+            results = self._run_plain(library, inputs, lent)
+        else:
+            inputs = self._in_order(inputs, named) if named else inputs
+            out = named.get("out")
+            results = self._run(inputs, [] if out is None else self._buffers(out), stays_on_gpu=False)
         return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _run_plain(self, library: Library, inputs: Sequence[Any], lent: list[Any]) -> list[Any]:
+        """A short way through `_run` for the usual call on a GPU, whose time is mostly Python's."""
+        stream = library.stream(inputs[0])
+        buffers = [known and library.empty(inputs[0], *known) for known in self._known_results(inputs)]
+        lent_buffers = [None if made is None else library.lend_in_own_stream(made, stream) for made in buffers]
+        results = self._module._session.call(self._index, lent, lent_buffers, stream, False, False)
+        return _adopted(results, library, inputs, buffers)
 
     def _run(self, inputs: Sequence[Any], buffers: list[Any], stays_on_gpu: bool) -> list[Any]:
         arrays, libraries = self._as_arrays(inputs)
@@ -213,10 +224,14 @@ class Function(_native.Caller):
         results = self._module._session.call(self._index, lent[:count], lent_buffers, stream, stays_on_gpu, waits)
         for library, array, dense in written:
             library.finish_writing(array, dense)
-        return [
-            buffers[i] if result is None else arrays[result] if isinstance(result, int) else lead.adopt(result)
-            for i, result in enumerate(results)
-        ]
+        return _adopted(results, lead, arrays, buffers)
+
+
+def _adopted(results: list[Any], lead: Library, arrays: Sequence[Any], buffers: list[Any]) -> list[Any]:
+    return [
+        buffers[i] if result is None else arrays[result] if isinstance(result, int) else lead.adopt(result)
+        for i, result in enumerate(results)
+    ]
 
 
 def _is_known(shape: list[Any]) -> bool:

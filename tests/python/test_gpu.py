@@ -184,3 +184,20 @@ assert os.wait()[1] == 0
     lines = run_python(code).splitlines()
     assert lines[0] == "3.0 4.0"
     assert "forked" in lines[1]
+
+
+def test_a_tensor_that_needs_care_gets_it_in_any_position(torch):
+    script = (
+        '@R.function\ndef main(x: R.Tensor(("n",), "float32"), y: R.Tensor(("n",), "float32")):\n    return x - y\n'
+    )
+    function = weft.compile(script)["main"]
+    x = torch.arange(8.0, device="cuda")
+    strided, negated = torch.arange(16.0, device="cuda")[::2], torch._neg_view(x)
+    for y in (x * 3, strided, negated, x.cpu() * 5, np.ones(8, np.float32)):
+        expected = x.cpu() - torch.as_tensor(y).cpu()
+        assert torch.equal(function(x, y).cpu(), expected)
+        assert torch.equal(function(y, x).cpu(), -expected)
+    with pytest.raises(weft.Error, match="input y: its gradient would be lost"):
+        function(x, x.clone().requires_grad_())
+    with pytest.raises(weft.Error, match="input y: expected a dense tensor"):
+        function(x, x.to_sparse())
