@@ -54,11 +54,12 @@ __device__ inline void atomic_extreme(Float* target, Float value) {
   }
 }
 
-// In a CUDA graph, a kernel may start before the one before it has ended. The answer is always true, but the compiler
-// cannot know that, and so moves no load to before the wait.
+// In a CUDA graph, a kernel may start before the writes of the one before it can be seen. The answer is always true,
+// but the compiler cannot know that, and so moves no load to before the wait. No kernel lets the next start while it
+// still runs: the next one's blocks would crowd on to the first multiprocessors to fall free.
 __device__ inline bool await_earlier_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
   return clock64() >= 0;
 #else
   return true;
