@@ -65,7 +65,8 @@ enum class Op : uint8_t {
   /// This and all that follow are there for their effect.
   StartProduct,
   FinishProduct,
-  /// (position): asks the CPU's cache for that element of `buffer`, which need not exist. It is all of an Evaluate.
+  /// (position): asks the cache for that element of `buffer`, which on the CPU need not exist.
+  /// It is all of an Evaluate.
   Prefetch,
 };
 

@@ -314,6 +314,7 @@ class KernelWriter {
       case Op::CopiesInBackground: return {"kCopiesInBackground"};
       case Op::StartProduct: write_product(expr); return {};
       case Op::FinishProduct: line(str("finish_product({});", name(expr->buffer))); return {};
+      case Op::Prefetch: line(str("prefetch({} + {});", name(expr->buffer), scalar(expr[0]))); return {};
       case Op::Broadcast: lanes.assign(expr->lanes, scalar(expr[0])); return lanes;
       case Op::Ramp:
         for (int lane = 0; lane < expr->lanes; ++lane)

@@ -30,6 +30,8 @@ __device__ inline void start_copy(u16* to, const u16* from, bool exists) {
 #endif
 }
 
+__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
+
 template <int kBatchesInFlight>
 __device__ inline void wait_for_copies() {
 #if __CUDA_ARCH__ >= 800

@@ -1,6 +1,9 @@
 #include "passes/schedule/gpu_slices.h"
 
+#include <algorithm>
+
 #include "ir/halves.h"
+#include "ir/speculation.h"
 #include "passes/schedule/gpu_tiles.h"
 
 namespace weft::passes {
@@ -67,6 +70,45 @@ For clear_totals(const Buffer& totals, const SlicePair& slices) {
 
 Expr row_in_slab(const Expr& thread, const Expr& lower) {
   return floor_div(thread, kWarp) * 16 + lower * 8 + floor_div(floor_mod(thread, kWarp), 4);
+}
+
+Exprs loads_for_each_result(const Contraction& product) {
+  const FreeNames names = free_names(product.epilogue);
+  Exprs loads;
+  visit(product.epilogue, [&](const Expr& node) {
+    if (!node.is(Op::Load) || node->buffer->scope != Scope::Global || has(names.written, node->buffer)) return;
+    const Expr& position = node[0];
+    bool is_known_ahead = !position->loads && !position->checks && !may_divide_by_zero(position);
+    visit(position, [&](const Expr& part) {
+      is_known_ahead &= !part.is(Op::Var) || (part != product.sum && has(names.vars, part));
+    });
+    if (is_known_ahead && runs_along(node, product.columns) &&
+        std::ranges::any_of(product.rows, [&](const Axis& axis) { return uses(position, axis.var); }))
+      add_once(loads, node);
+  });
+  return loads;
+}
+
+Body prefetch_for_epilogue(const Contraction& product, const SlicePair& slices, const Expr& thread,
+                           const Expr& first_row, const Expr& first_column) {
+  constexpr int64_t kLineBytes = 128;
+  Body out;
+  for (const Expr& access : loads_for_each_result(product)) {
+    const int64_t step = kLineBytes / bytes_of(access->dtype);
+    const int64_t in_row = divide_up(slices.right.length, step);
+    out.emplace_back(unrolled("share", divide_up(slices.left.length * in_row, kCoreThreads), [&](const Expr& share) {
+      Expr line = share * kCoreThreads + thread;
+      Expr row = first_row + floor_div(line, in_row);
+      Expr column = first_column + floor_mod(line, in_row) * step;
+      ExprMap<Expr> point = point_at(product.rows, row);
+      point.merge(point_at(product.columns, column));
+      Expr position = substitute(access[0], point);
+      Expr is_wanted =
+          (line < slices.left.length * in_row) & (0 <= position) & (position < element_count(access->buffer));
+      return Body{If{is_wanted, {Evaluate{prefetch(access->buffer, position)}}, {}}};
+    }));
+  }
+  return out;
 }
 
 For write_totals(const Contraction& product, const SlicePair& slices, const Buffer& totals, const Expr& thread,

@@ -26,6 +26,12 @@ ir::For clear_totals(const ir::Buffer& totals, const ir::SlicePair& slices);
 /// Where the upper (0) or lower (1) of a thread's rows lies in a slab.
 ir::Expr row_in_slab(const ir::Expr& thread, const ir::Expr& lower);
 
+/// The epilogue's loads that differ for each result, such as those of a residual connection.
+ir::Exprs loads_for_each_result(const Contraction& product);
+/// Asks the cache for a tile of those. Few warps are at an epilogue at once, too few to hide the wait for memory.
+ir::Body prefetch_for_epilogue(const Contraction& product, const ir::SlicePair& slices, const ir::Expr& thread,
+                               const ir::Expr& first_row, const ir::Expr& first_column);
+
 /// Runs the product's epilogue on each of a thread's totals.
 ir::For write_totals(const Contraction& product, const ir::SlicePair& slices, const ir::Buffer& totals,
                      const ir::Expr& thread, const ir::Expr& first_row, const ir::Expr& first_column);

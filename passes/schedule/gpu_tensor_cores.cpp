@@ -16,7 +16,7 @@ using namespace ir;
 namespace {
 
 constexpr int64_t kLeastCoreSide = 16;
-// The last makes the most blocks.
+// From the largest to the smallest.
 constexpr std::array<Tile, 7> kCoreTiles = {{{128, 128, kSliceDepth},
                                              {128, 96, kSliceDepth},
                                              {128, 64, kSliceDepth},
@@ -52,15 +52,30 @@ int64_t slice_cycles(const Tile& tile) {
   return slice_bytes(tile) / kCacheBytesInCycle;
 }
 
+// For each result. A smaller tile leaves room for more warps, which hide each other's waits for loads. A narrower one
+// leaves more registers for maths functions.
+double epilogue_cycles(const Contraction& product, const Tile& tile) {
+  constexpr double kForLoadedByte = 0.125;
+  constexpr double kShareWithMostWarps = 0.25;
+  const double width = static_cast<double>(tile.columns) / kCoreTiles[0].columns;
+  const double area = std::max(width * static_cast<double>(tile.rows) / kCoreTiles[0].rows, kShareWithMostWarps);
+  double cycles = 0;
+  visit(product.epilogue, [&](const Expr& node) { cycles = node.is(Op::Math) ? width : cycles; });
+  for (const Expr& access : loads_for_each_result(product)) cycles += area * kForLoadedByte * bytes_of(access->dtype);
+  return cycles;
+}
+
 double predict_cycles(const Contraction& product, const Tile& tile, int64_t chunks) {
   constexpr int64_t kLaunchCycles = 3500;
   constexpr int64_t kSumsStoredInCycle = 16;
   int64_t blocks_each = divide_up(chunks * planned_blocks(product, tile), kMultiprocessors);
   int64_t depth = divide_up(planned(count_points(product.depth)), chunks);
   int64_t slice = std::max(blocks_each * slice_cycles(tile), kCacheWaitCycles / Ring::of(tile, depth).lead);
-  int64_t storing = blocks_each * tile.rows * tile.columns / kSumsStoredInCycle;
+  int64_t results = blocks_each * tile.rows * tile.columns;
+  int64_t storing = results / kSumsStoredInCycle;
+  double finishing = static_cast<double>(results) * epilogue_cycles(product, tile);
   // Partial sums are twice as wide, and are read again by a second kernel.
-  return static_cast<double>(divide_up(depth, tile.depth)) * static_cast<double>(slice) +
+  return static_cast<double>(divide_up(depth, tile.depth)) * static_cast<double>(slice) + finishing +
          static_cast<double>(chunks > 1 ? kLaunchCycles + 4 * storing : storing);
 }
 
@@ -106,6 +121,7 @@ class CoreProductWriter {
     Expr lead = ring_.holds_all() ? ring_.lead : named(out, "lead", select(copies_in_background(), ring_.lead, 1));
     const auto in_flight = static_cast<int>(ring_.lead);
     out.emplace_back(loop("slice", lead, [&](const Expr& slice) { return Body{Barrier{in_flight}, fetch(slice)}; }));
+    append(out, prefetch_for_epilogue(product_, slices_, thread, first_row, first_column));
     // While a slice is multiplied, the slot of the one before it is filled again.
     out.emplace_back(loop("slice", count, [&](const Expr& slice) {
       Body turn = {Barrier{in_flight - 1}, start_product(totals, slices_, left_of(slice), right_of(slice))};

@@ -211,6 +211,11 @@ std::vector<Example> products_of_halves() {
   };
   return {
       {"Halves", of_factors("('m', 'k')", "('k', 'n')", "R.nn.relu(R.matmul(a, b))", "float16"), on_cores, sizes},
+      {"HalvesAndResiduals",
+       returning("a: R.Tensor(('m', 'k'), 'float16'), b: R.Tensor(('k', 'n'), 'float16'), "
+                 "c: R.Tensor(('m', 'n'), 'float32'), d: R.Tensor(('n', 'm'), 'float16')",
+                 {turned("a", "b") + " + c * R.astype(R.permute_dims(d), 'float32')"}),
+       on_cores, matrices({{70, 40, 72}, {19, 17, 21}})},
       {"TurnedHalves",
        of_factors("('k', 'm')", "('n', 'k')", turned("R.permute_dims(a)", "R.permute_dims(b)"), "bfloat16"), on_cores,
        sizes},
