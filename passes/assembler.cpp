@@ -1,6 +1,7 @@
 #include "passes/assembler.h"
 
 #include "ir/print_loops.h"
+#include "ir/tensor_cores.h"
 #include "kernels/checks.h"
 #include "vm/base/tensor_block.h"
 
@@ -54,6 +55,7 @@ uint32_t Assembly::add_launch(LoopFunction kernel, DeviceKind device, schema::La
       stored->threads = kernels::threads_in_block(kernel);
       stored->shared_bytes = kernels::requested_shared_bytes(kernel);
       stored->awaits_earlier = true;
+      stored->uses_tensor_cores = ir::uses_tensor_cores(kernel.body);
     }
     tables.kernels.push_back(std::move(stored));
     kernels.push_back(std::move(kernel));

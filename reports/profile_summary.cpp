@@ -37,6 +37,7 @@ void add_step(RatedRow& job, const RatedRow& step) {
   for (auto count : {&ProfileRow::bytes, &ProfileRow::flops, &ProfileRow::operations, &ProfileRow::serial_operations})
     job.*count += std::min(step.*count, INT64_MAX - job.*count);
   job.is_float64 |= step.is_float64;
+  job.uses_tensor_cores |= step.uses_tensor_cores;
   job.is_estimate |= step.is_estimate;
   job.steps.push_back(step);
 }
@@ -48,9 +49,8 @@ void rate_job(const Roofline& roofline, RatedRow& row) {
     bandwidth = row.activity == Activity::CopyToGpu ? roofline.to_gpu_gb_per_s : roofline.to_host_gb_per_s;
     medium = "link";
   }
-  double peak = row.is_float64 ? roofline.float64_gflop_per_s : roofline.float32_gflop_per_s;
   double moving_us = static_cast<double>(row.bytes) / bandwidth / 1e3;
-  double computing_us = static_cast<double>(row.flops) / peak / 1e3;
+  double computing_us = static_cast<double>(row.flops) / roofline.gflop_per_s(row) / 1e3;
   int64_t launches = row.steps.empty() ? row.calls : 0;
   for (const RatedRow& step : row.steps) launches += step.calls;
   double launching_us = static_cast<double>(launches) * roofline.launch_us;

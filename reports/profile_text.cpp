@@ -33,9 +33,12 @@ Row figures_of(const RatedRow& row, const std::string& name) {
 std::string roofline_text(const Roofline& roofline) {
   const Roofline::Bandwidth& memory = roofline.bandwidths.back();
   const Roofline::Bandwidth& cache = roofline.bandwidths.front();
-  std::string text = str("  Roofline of {} ({}): {} GFLOP/s in float32, {} in float64; {} GB/s in memory",
+  std::string on_tensor_cores = roofline.tensor_core_gflop_per_s > 0
+                                    ? str(", {} on the tensor cores", figure(roofline.tensor_core_gflop_per_s))
+                                    : "";
+  std::string text = str("  Roofline of {} ({}): {} GFLOP/s in float32, {} in float64{}; {} GB/s in memory",
                          device_name(roofline.device), roofline.name, figure(roofline.float32_gflop_per_s),
-                         figure(roofline.float64_gflop_per_s), figure(memory.gb_per_s));
+                         figure(roofline.float64_gflop_per_s), on_tensor_cores, figure(memory.gb_per_s));
   if (cache.gb_per_s > memory.gb_per_s)
     text += str(", {} within {}", figure(cache.gb_per_s), prefixed(static_cast<double>(cache.bytes), "B"));
   if (roofline.to_gpu_gb_per_s > 0) text += str(", {} to the GPU", figure(roofline.to_gpu_gb_per_s));

@@ -108,6 +108,7 @@ Json to_json(const Roofline& roofline) {
               {"launch_us", roofline.launch_us},
               {"float32_gflop_per_s", roofline.float32_gflop_per_s},
               {"float64_gflop_per_s", roofline.float64_gflop_per_s},
+              {"tensor_core_gflop_per_s", roofline.tensor_core_gflop_per_s},
               {"was_disturbed", roofline.was_disturbed}};
   for (const Roofline::Bandwidth& bandwidth : roofline.bandwidths)
     out["bandwidths"].push_back({{"bytes", bandwidth.bytes}, {"gb_per_s", bandwidth.gb_per_s}});

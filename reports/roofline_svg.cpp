@@ -134,7 +134,7 @@ class Panel {
   }
 
  private:
-  double peak() const { return roofline_.float32_gflop_per_s; }
+  double peak() const { return std::max(roofline_.float32_gflop_per_s, roofline_.tensor_core_gflop_per_s); }
 
   std::string axes() const {
     constexpr const char* kGrid = R"(stroke="#e4e7eb")";
@@ -188,7 +188,9 @@ class Panel {
     }
     if (std::ranges::any_of(rows_, &RatedRow::is_float64))
       out += ceiling(std::max(roofline_.float64_gflop_per_s, y_.lowest()), "float64", 15, faint);
-    return out + ceiling(peak(), "float32", -7, strong);
+    if (roofline_.tensor_core_gflop_per_s > 0)
+      out += ceiling(roofline_.tensor_core_gflop_per_s, "tensor cores", -7, strong);
+    return out + ceiling(roofline_.float32_gflop_per_s, "float32", -7, strong);
   }
 
   std::string dots() const {
@@ -200,8 +202,7 @@ class Panel {
       if (!has_dot(row)) continue;
       double true_x = x_.at(intensity(row));
       double y = y_.at(row.gflop_per_s());
-      double roof = std::min(intensity(row) * roofline_.gb_per_s(row.bytes / row.calls),
-                             row.is_float64 ? roofline_.float64_gflop_per_s : peak());
+      double roof = std::min(intensity(row) * roofline_.gb_per_s(row.bytes / row.calls), roofline_.gflop_per_s(row));
       stems +=
           line_between(true_x, y, true_x, std::min(y, y_.at(roof)), R"(stroke="#66727f" stroke-dasharray="1.5 3")");
       stems += line_between(true_x - 4, y_.at(roof), true_x + 4, y_.at(roof), R"(stroke="#66727f")");

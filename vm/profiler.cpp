@@ -70,6 +70,7 @@ int Profiler::row_of(uint32_t launch) {
   row.job = job;
   row.step = static_cast<int>(site.step());
   row.is_float64 = site.is_float64();
+  row.uses_tensor_cores = tables_.kernels()->Get(site.kernel())->uses_tensor_cores();
   row.is_estimate = site.is_estimate();
   return entry->second;
 }

@@ -42,6 +42,8 @@ Roofline measure(vm::DeviceProbe& probe, DeviceKind device, const Profile& profi
   }
   roofline.float32_gflop_per_s = probe.flops_per_us(DType::Float32) / kPerUsInGiga;
   roofline.float64_gflop_per_s = probe.flops_per_us(DType::Float64) / kPerUsInGiga;
+  if (device == DeviceKind::Cuda && std::ranges::any_of(profile.rows, &ProfileRow::uses_tensor_cores))
+    roofline.tensor_core_gflop_per_s = probe.flops_per_us(DType::Float16) / kPerUsInGiga;
   roofline.launch_us = probe.launch_us();
   roofline.was_disturbed = probe.was_disturbed();
   return roofline;
@@ -55,6 +57,11 @@ double Roofline::gb_per_s(int64_t bytes) const {
     if (rate == 0 || bandwidth.bytes <= bytes) rate = bandwidth.gb_per_s;
   }
   return rate;
+}
+
+double Roofline::gflop_per_s(const ProfileRow& row) const {
+  if (row.uses_tensor_cores) return tensor_core_gflop_per_s;
+  return row.is_float64 ? float64_gflop_per_s : float32_gflop_per_s;
 }
 
 std::vector<Roofline> measure_rooflines(const Profile& profile, const VMOptions& options) {

@@ -35,6 +35,7 @@ struct ProfileRow {
   /// Arithmetic on values, with a multiply-add as two.
   int64_t flops = 0;
   bool is_float64 = false;
+  bool uses_tensor_cores = false;
   /// The two counts rest on a guess, since the work depends on the data.
   bool is_estimate = false;
   /// As placement reckons them, with loads counted and maths functions weighed: all, and those in the longest chain.
@@ -80,6 +81,8 @@ struct WEFT_API Roofline {
   double launch_us = 0;
   double float32_gflop_per_s = 0;
   double float64_gflop_per_s = 0;
+  /// In float16. 0 if no row of the profile uses them.
+  double tensor_core_gflop_per_s = 0;
   /// For data of rising size, which smaller caches hold less of. The last is that of main memory.
   std::vector<Bandwidth> bandwidths;
   /// From and to pinned memory. 0 if the profile has no such copy.
@@ -90,6 +93,8 @@ struct WEFT_API Roofline {
 
   /// The bandwidth that bounds a kernel over so many bytes.
   double gb_per_s(int64_t bytes) const;
+  /// The rate that bounds the row's arithmetic.
+  double gflop_per_s(const ProfileRow& row) const;
 };
 
 /// Measures each device that `profile` used, at the sizes of its rows and with the threads and GPU of `options`.

@@ -316,7 +316,9 @@ class MadeUpProbe final : public vm::DeviceProbe {
   void evict_caches() override { ++gpu_.counts.evictions; }
   double launch_us() override { return 2; }
   double bytes_per_us(int64_t bytes) override { return bytes <= cache_bytes() ? 1000e3 : 100e3; }
-  double flops_per_us(DType dtype) override { return dtype == DType::Float64 ? 2000e3 : 4000e3; }
+  double flops_per_us(DType dtype) override {
+    return dtype == DType::Float64 ? 2000e3 : dtype == DType::Float16 ? 32000e3 : 4000e3;
+  }
   double link_bytes_per_us(DeviceKind /*to*/) override { return 10e3; }
 
  private:

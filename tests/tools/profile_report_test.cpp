@@ -38,6 +38,7 @@ ProfileSummary summary_of(const std::vector<ProfileRow>& rows) {
                           .launch_us = 2,
                           .float32_gflop_per_s = 4000,
                           .float64_gflop_per_s = 1000,
+                          .tensor_core_gflop_per_s = 40000,
                           .bandwidths = {{kMillion, 1000}, {100 * kMillion, 100}},
                           .to_gpu_gb_per_s = 10}},
                         summary);
@@ -60,6 +61,9 @@ TEST(ProfileReport, EachRowStandsUnderItsLowestRoof) {
   ProfileRow row = kernel(800, kMillion, 400 * kMillion);
   row.is_float64 = true;
   EXPECT_EQ(standing(row), "50 arithmetic");
+  row = kernel(40, kMillion, 400 * kMillion);
+  row.uses_tensor_cores = true;
+  EXPECT_EQ(standing(row), "25 arithmetic");
   row = kernel(1000, 10 * kMillion, kMillion);
   row.serial_operations = row.operations;
   EXPECT_EQ(standing(row), "1 latency");

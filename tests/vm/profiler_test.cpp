@@ -72,6 +72,18 @@ TEST_P(Profiles, ArithmeticLeavesOutIndicesAndRepeats) {
   EXPECT_EQ(flops("float32", "R.matmul(R.negative(x), R.permute_dims(x))"), 24 + 2 * 4 * 4 * 6);
 }
 
+TEST_P(Profiles, OnlyAGpusProductsOfHalvesHaveTheRoofOfTheTensorCores) {
+  for (DType dtype : {DType::Float16, DType::Float32}) {
+    Compiled compiled = compile(returning(str("x: R.Tensor((64, 64), '{}')", dtype_name(dtype)), {"R.matmul(x, x)"}),
+                                GetParam(), {}, false);
+    Profile profile = profile_of(compiled, {random_tensor(dtype, {64, 64}, -1, 1, 1)});
+    const bool expected = dtype == DType::Float16 && GetParam() != Backend::Cpu;
+    ASSERT_EQ(any_kernel(profile, &ProfileRow::uses_tensor_cores), expected);
+    if (!expected) continue;
+    EXPECT_GT(measure_rooflines(profile, compiled.options).back().tensor_core_gflop_per_s, 0);
+  }
+}
+
 TEST_P(Profiles, AScatterIsCreditedWithItsUpdatesAndNotItsSorting) {
   Profile profile = of(R"(
 @T.prim_func

@@ -528,7 +528,7 @@ class CudaGpu final : public Gpu {
       driver_.check(driver_.host_allocate(&memory, bytes, 0), "cuMemHostAlloc");
       return std::shared_ptr<void>(memory, Destroy{&context_, driver_.host_free});
     };
-    return probe_cuda(*this, {name.data(), attribute(CudaDriver::kMultiprocessorCount),
+    return probe_cuda(*this, {name.data(), sm_, attribute(CudaDriver::kMultiprocessorCount),
                               attribute(CudaDriver::kL2CacheBytes), allocate_pinned});
   }
 

@@ -85,6 +85,31 @@ std::string multiply_add_ptx(std::string_view type) {
              lines(kChains, [&](int i) { return str("  add.{1} %scale, %scale, %chain{0};\n", i, type); }));
 }
 
+// More threads would leave too few registers to have several products in flight.
+constexpr int kCoreThreads = 512;
+constexpr int kCoreTotals = 32;
+// In a pass, each of a thread's totals gains so many products.
+constexpr int kCoreDepth = 256;
+
+std::string core_totals(int first, int count) {
+  return lines(count, [&](int i) { return str("{}%total{}", i == 0 ? "" : ", ", first + i); });
+}
+
+std::string warpgroup_pass() {
+  std::string product =
+      str("  wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {{{}}}, {{%z, %z, %z, %z}}, %slice, 1, 1, 1, 0;\n",
+          core_totals(0, kCoreTotals));
+  return "  wgmma.fence.sync.aligned;\n" + lines(kCoreDepth / 16, [&](int) { return product; }) +
+         "  wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;\n";
+}
+
+std::string warp_pass(int depth) {
+  return lines(kCoreDepth / depth * kCoreTotals / 4, [&](int i) {
+    return str("  mma.sync.aligned.m16n8k{0}.row.col.f32.f16.f16.f32 {{{1}}}, {2}, {{{1}}};\n", depth,
+               core_totals(4 * i % kCoreTotals, 4), depth == 16 ? "{%z, %z, %z, %z}, {%z, %z}" : "{%z, %z}, {%z}");
+  });
+}
+
 class CudaProbe final : public DeviceProbe {
  public:
   CudaProbe(Gpu& gpu, CudaFacts facts)
@@ -128,6 +153,12 @@ class CudaProbe final : public DeviceProbe {
 
   double flops_per_us(DType dtype) override {
     constexpr int64_t kPasses = 256;
+    if (dtype == DType::Float16) {
+      std::unique_ptr<GpuModule> module = gpu_.load({.ptx = tensor_core_ptx(facts_.sm)});
+      int64_t flops = 2 * kPasses * kCoreDepth * kCoreTotals * kCoreThreads * facts_.multiprocessors;
+      return static_cast<double>(flops) / time_us(module->find("multiply_halves"),
+                                                  std::array{address(kAccessBytes), kPasses, int64_t{0}}, kCoreThreads);
+    }
     GpuKernel kernel = module_->find(dtype == DType::Float64 ? "multiply_add_f64" : "multiply_add_f32");
     int64_t flops = 2 * kPasses * kRoundsPerPass * kChains * kThreads * facts_.multiprocessors;
     return static_cast<double>(flops) / time_us(kernel, std::array{address(kAccessBytes), kPasses});
@@ -155,12 +186,12 @@ class CudaProbe final : public DeviceProbe {
     return reinterpret_cast<int64_t>(memory_.get());
   }
 
-  void launch(GpuKernel kernel, std::span<const int64_t> arguments) {
-    stream_->launch(kernel, facts_.multiprocessors, kThreads, arguments);
+  void launch(GpuKernel kernel, std::span<const int64_t> arguments, int threads = kThreads) {
+    stream_->launch(kernel, facts_.multiprocessors, threads, arguments);
   }
 
-  double time_us(GpuKernel kernel, std::span<const int64_t> arguments) {
-    return shortest_us(kTrials, [&] { return stream_->time([&] { launch(kernel, arguments); }); });
+  double time_us(GpuKernel kernel, std::span<const int64_t> arguments, int threads = kThreads) {
+    return shortest_us(kTrials, [&] { return stream_->time([&] { launch(kernel, arguments, threads); }); });
   }
 
   Gpu& gpu_;
@@ -176,6 +207,36 @@ class CudaProbe final : public DeviceProbe {
 
 std::unique_ptr<DeviceProbe> probe_cuda(Gpu& gpu, CudaFacts facts) {
   return std::make_unique<CudaProbe>(gpu, std::move(facts));
+}
+
+// %slice describes 8 KiB of zeros in shared memory, as lines of 128 bytes.
+std::string tensor_core_ptx(int sm) {
+  return str(R"(.version {0}
+.address_size 64
+.visible .entry multiply_halves(.param .u64 out, .param .u64 passes, .param .u64 zero) .maxntid {1} {{
+  .shared .align 1024 .v2 .b64 zeros[{1}];
+  .reg .pred %more;
+  .reg .b32 %z;
+  .reg .u32 %thread;
+  .reg .u64 %out, %passes, %zero, %slice, %at;
+  .reg .f32 %total<{2}>;
+  ld.param.u64 %out, [out]; ld.param.u64 %passes, [passes]; ld.param.u64 %zero, [zero]; cvt.u32.u64 %z, %zero;
+  mov.u32 %thread, %tid.x; mov.u64 %slice, zeros; mad.wide.u32 %at, %thread, 16, %slice;
+  st.shared.v2.u64 [%at], {{%zero, %zero}}; bar.sync 0;
+  and.b64 %slice, %slice, 0x3ffff; shr.u64 %slice, %slice, 4; or.b64 %slice, %slice, 0x4000004000010000;
+{3}PASS:
+{4}  sub.u64 %passes, %passes, 1; setp.ne.u64 %more, %passes, 0; @%more bra PASS;
+{5}  setp.lt.f32 %more, %total0, 0.0; @%more st.global.f32 [%out], %total0;
+  ret;
+}}
+)",
+             sm == 90   ? "8.0\n.target sm_90a"
+             : sm >= 80 ? "7.0\n.target sm_80"
+                        : "7.0\n.target sm_75",
+             kCoreThreads, kCoreTotals,
+             lines(kCoreTotals, [](int i) { return str("  mov.f32 %total{0}, {0}.0;\n", i); }),
+             sm == 90 ? warpgroup_pass() : warp_pass(sm >= 80 ? 16 : 8),
+             lines(kCoreTotals, [](int i) { return str("  add.f32 %total0, %total0, %total{};\n", i); }));
 }
 
 std::string pause_ptx() {

@@ -26,7 +26,7 @@ class DeviceProbe {
   virtual double launch_us() = 0;
   /// The best of reading, writing and copying, again and again within `bytes` of memory.
   virtual double bytes_per_us(int64_t bytes) = 0;
-  /// Of fused multiply-adds in float32 or float64, each counted as two.
+  /// Of fused multiply-adds in float32 or float64, each counted as two. Float16 means a GPU's tensor cores.
   virtual double flops_per_us(DType dtype) = 0;
   /// Between a GPU and pinned host memory.
   virtual double link_bytes_per_us(DeviceKind /*to*/) { return 0; }
