@@ -121,6 +121,10 @@ bool is_background_copy(const Store& store) {
          to->lanes == 8 && store.value.is(Op::Load) && store.value->access.aligned;
 }
 
+bool allocates_shared(const Stmt& stmt) {
+  return stmt.as<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
+}
+
 // As many as an H100's multiprocessor has shared memory for, and registers for their totals.
 int64_t resident_core_blocks(const LoopFunction& kernel) {
   constexpr int64_t kSharedKibibytes = 228;
@@ -403,6 +407,8 @@ class KernelWriter {
     std::string_view type = declare(loop.axis.var, counts_small);
     if (loop.kind == LoopKind::Blocks || loop.kind == LoopKind::Threads) {
       line(str("const {} {} = {}.x;", type, var, loop.kind == LoopKind::Blocks ? "blockIdx" : "threadIdx"));
+      invariant(loop.kind == LoopKind::Blocks || !any_stmt(loop.body, allocates_shared),
+                "a thread's own array is in shared memory");
       return write(loop.body);
     }
     if (loop.kind == LoopKind::Unrolled) line("#pragma unroll");

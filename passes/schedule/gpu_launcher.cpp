@@ -26,6 +26,19 @@ void label(std::vector<Step>& steps, const std::string& rule) {
   }
 }
 
+// The program's shared array for a point is the thread's own where one thread does the whole point.
+void make_arrays_local(Body& work) {
+  BufferMap locals;
+  for_each_stmt(work, [&](Stmt& stmt) {
+    auto* made = stmt.as<Allocate>();
+    if (made == nullptr || made->buffer->scope != Scope::Shared) return;
+    const Buffer shared = made->buffer;
+    auto [entry, _] = locals.try_emplace(shared, make_buffer(shared->name, shared->dtype, shared->shape, Scope::Local));
+    made->buffer = entry->second;
+  });
+  if (!locals.empty()) replace_buffers(work, locals);
+}
+
 }  // namespace
 
 GpuLauncher::GpuLauncher(const Node& node) : known(sizes_known_to(node)) {}
@@ -93,6 +106,7 @@ Step GpuLauncher::finish(Body body, const Cost& cost) {
   auto& blocks = *body[0].as<For>();
   cheapen_divisions(blocks.body, facts, true);
   Body& work = blocks.body.back().as<For>()->body;
+  make_arrays_local(work);
   for (const Let& size : std::views::reverse(defined_)) {
     if (has(free_names(work).vars, size.var)) work.insert(work.begin(), size);
   }

@@ -63,6 +63,29 @@ TEST(ScheduledKernel, GetsABlockForEachTileAndSharedMemoryOfOneTile) {
   EXPECT_THAT(kernels, HasSubstr(R"(a_tile = T.alloc_buffer((64,), "int32", scope="shared"))"));
 }
 
+// Four threads are too few for a block, so each row gets one thread.
+constexpr std::string_view kNarrowLookup = R"(
+@T.prim_func
+def look_up(x: T.Buffer((100, 4), "int32"), y: T.Buffer((100, 4), "int32")):
+    table = T.alloc_buffer((4,), "int32", scope="shared")
+    for row in T.thread_binding(100, thread="blockIdx.x"):
+        for i in T.thread_binding(4, thread="threadIdx.x"):
+            table[i] = x[row, i]
+            T.tvm_storage_sync("shared")
+            y[row, i] = table[x[row, i] % 4]
+)";
+
+TEST_P(ScheduledKernels, KeepTheSharedArraysOfNarrowBlocksApart) {
+  Tensor x = random_tensor(DType::Int32, {100, 4}, 0, 999);
+  std::vector<double> given = values_of(x);
+  std::vector<double> expected(given.size());
+  for (size_t i = 0; i < given.size(); ++i) expected[i] = given[i / 4 * 4 + static_cast<size_t>(given[i]) % 4];
+  EXPECT_TRUE(agrees(run(kNarrowLookup, {x, random_tensor(DType::Int32, {100, 4}, 0, 9)})[0],
+                     make_tensor(DType::Int32, {100, 4}, expected)));
+  EXPECT_THAT(parse_program("test.py", kNarrowLookup, {.targets = {"cuda"}})->emit("cuda:kernels"),
+              ::testing::Not(HasSubstr("__shared__")));
+}
+
 TEST_P(ScheduledKernels, KeepEachThreadsValuesAcrossBarriers) {
   constexpr std::string_view kKernel = R"(
 @T.prim_func
