@@ -47,9 +47,9 @@ class DevicePlanner {
     if (!hosts_.empty()) {
       ArenaLayout hosted = lay_out_arena(ranges_, hosts_);
       if (saves(hosted.total_bytes, arena.total_bytes)) arena = std::move(hosted);
-      enlarge_host(arena);
       int64_t bytes = arena.total_bytes + tensor_bytes_;
       if (bytes + bytes / kRounding > room_bytes) stand_in = tighten(arena);
+      if (!stand_in) enlarge_host(arena);
     }
 
     std::vector<std::optional<size_t>> bases(hosts_.size());

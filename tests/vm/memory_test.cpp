@@ -457,6 +457,12 @@ TEST_P(Chain, FitsALimitThatLeavesRoomOnlyForWhatIsLive) {
   EXPECT_LE(peak_bytes(room), room);
 }
 
+TEST_P(Chain, ALimitKeepsItsResultFromGrowing) {
+  build({12, 1, 2, 4, 8});
+  int64_t room = (12 + 1) * kFeatureBytes * 11 / 10;
+  EXPECT_LE(peak_bytes(room), room);
+}
+
 using InPlace = OnEachBackend;
 WEFT_ON_EACH_BACKEND(InPlace);
 
