@@ -174,9 +174,12 @@ class KernelWriter {
     bool streams = false;
     visit(kernel_.body,
           [&](const Expr& node) { streams |= node->access.streaming && node->buffer->scope == Scope::Global; });
+    // So what one thread writes before a barrier would not reach the others after it.
+    const bool has_barriers = contains<Barrier>(kernel_.body);
     for (const Buffer& buffer : kernel_.buffers) {
+      bool is_restricted = !streams && !(has_barriers && has(written, buffer));
       parameters.push_back(str("{}{}* {}{}", has(written, buffer) ? "" : "const ", type_name(buffer->dtype, true),
-                               streams ? "" : "__restrict__ ", name(buffer)));
+                               is_restricted ? "__restrict__ " : "", name(buffer)));
     }
     for (const Expr& scalar : kernel_.scalars)
       parameters.push_back(str("{} {}", type_name(scalar->dtype), name(scalar)));

@@ -16,6 +16,7 @@ namespace {
 constexpr int64_t kMostThreads = 256;
 // What every GPU gives a block without being asked.
 constexpr int64_t kSharedBytes = 48 << 10;
+constexpr int64_t kSharedAlignment = 16;
 constexpr int64_t kLargestLocalBytes = 4096;
 // About the threads that a large GPU runs at once.
 constexpr int64_t kPointsThatFillTheGpu = 1 << 17;
@@ -82,7 +83,7 @@ class BlockBinder {
 
   void allocate(const Buffer& buffer) {
     std::optional<int64_t> count = element_count(buffer).as_int();
-    shared_bytes_ += (count.value_or(kSharedBytes) * bytes_of(buffer->dtype) + 7) / 8 * 8;
+    shared_bytes_ += round_up(count.value_or(kSharedBytes) * bytes_of(buffer->dtype), kSharedAlignment);
     fits_ &= count && shared_bytes_ <= kSharedBytes;
     wants_shared_ |= buffer->scope == Scope::Shared;
     allocations_.emplace_back(

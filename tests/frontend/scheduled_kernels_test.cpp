@@ -86,6 +86,51 @@ TEST_P(ScheduledKernels, KeepTheSharedArraysOfNarrowBlocksApart) {
               ::testing::Not(HasSubstr("__shared__")));
 }
 
+TEST_P(ScheduledKernels, PassAValueBetweenThreadsThroughATensor) {
+  constexpr std::string_view kKernel = R"(
+@T.prim_func
+def lowered(x: T.Buffer((100, 64), "int32"), y: T.Buffer((100, 64), "int32"), peak: T.Buffer((100,), "int32")):
+    for row in range(100):
+        old = peak[row]
+        if x[row, 0] > old:
+            peak[row] = x[row, 0]
+        for i in range(64):
+            y[row, i] = x[row, i] - peak[row] + old
+)";
+  Tensor x = random_tensor(DType::Int32, {100, 64}, 0, 99);
+  std::vector<double> given = values_of(x);
+  std::vector<double> expected(given.size());
+  for (size_t i = 0; i < given.size(); ++i) expected[i] = given[i] - std::max(given[i / 64 * 64], 50.0) + 50;
+  Tensor y = run(kKernel, {x, random_tensor(DType::Int32, {100, 64}, 0, 9),
+                           make_tensor(DType::Int32, {100}, std::vector<double>(100, 50))})[0];
+  EXPECT_TRUE(agrees(y, make_tensor(DType::Int32, {100, 64}, expected)));
+  // NVRTC moves the loads of a restricted pointer past barriers.
+  std::string source = parse_program("test.py", kKernel, {.targets = {"cuda"}})->emit("cuda:kernels");
+  EXPECT_THAT(source, HasSubstr("__syncthreads"));
+  EXPECT_THAT(source, HasSubstr("i32* peak"));
+}
+
+TEST(ScheduledKernel, CountsThePaddingBetweenSharedArrays) {
+  constexpr std::string_view kKernel = R"(
+@T.prim_func
+def mix(x: T.Buffer((10, 12284), "int32"), y: T.Buffer((10, 12284), "int32")):
+    for row in T.thread_binding(10, thread="blockIdx.x"):
+        a = T.alloc_buffer((2,), "int32", scope="shared")
+        b = T.alloc_buffer((2,), "int32", scope="shared")
+        line = T.alloc_buffer((12284,), "int32", scope="shared")
+        for j in range(2):
+            a[j] = x[row, j]
+            b[j] = x[row, j + 2]
+        for i in range(12284):
+            line[i] = x[row, i]
+        for i in range(12284):
+            y[row, i] = line[x[row, i] % 12284] + a[x[row, i] % 2] * b[x[row, i] % 2]
+)";
+  // They fill 48 KiB exactly without it.
+  EXPECT_THAT(parse_program("test.py", kKernel, {.targets = {"cuda"}})->emit("cuda:kernels"),
+              ::testing::Not(HasSubstr("__shared__")));
+}
+
 TEST_P(ScheduledKernels, KeepEachThreadsValuesAcrossBarriers) {
   constexpr std::string_view kKernel = R"(
 @T.prim_func
