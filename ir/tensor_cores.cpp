@@ -39,9 +39,7 @@ Stmt finish_product(const Buffer& totals) {
 }
 
 SlicePair slices_of(const Expr& start) {
-  auto at = [&](size_t first) {
-    return CoreSlice{start[first]->value.bits, start[first + 1].is(1)};
-  };
+  auto at = [&](size_t first) { return CoreSlice{start[first]->value.bits, start[first + 1].is(1)}; };
   return {at(2), at(4)};
 }
 
