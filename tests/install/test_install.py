@@ -104,4 +104,5 @@ def test_a_wheel_works_in_a_fresh_environment(tmp_path):
 def test_it_installs_from_git(tmp_path):
     if not os.environ.get("WEFT_TEST_GIT_INSTALL"):
         pytest.skip("WEFT_TEST_GIT_INSTALL is not set")
-    check_in_fresh_environment(f"weft[cuda] @ git+file://{ROOT}", tmp_path)
+    # Debian 12's pip wants a host in a URL that follows a name.
+    check_in_fresh_environment(f"weft[cuda] @ git+file://localhost{ROOT}", tmp_path)
