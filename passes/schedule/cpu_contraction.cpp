@@ -119,9 +119,9 @@ class ProductWriter {
 
   const Tiling& tiling() const { return tiling_; }
 
-  Axes blocks() const {
+  Axes blocks(const Expr& height) const {
     Axes blocks = product_.batch;
-    blocks.push_back(make_axis("row_block", simplify(ceil_div(count_points(product_.rows), tiling_.block_rows))));
+    blocks.push_back(make_axis("row_block", simplify(ceil_div(count_points(product_.rows), height))));
     blocks.push_back(
         make_axis("column_block", simplify(ceil_div(count_points(product_.columns), tiling_.block_columns))));
     return blocks;
@@ -130,6 +130,23 @@ class ProductWriter {
   Step step(const RowProgram& program) { return finish_for_cpu(run(), cost(program)); }
 
  private:
+  // A symbolic number of rows is cut when it is known: evenly, and into as many blocks as there is work for.
+  Expr block_height() const {
+    constexpr int64_t kShortestBlock = 48;
+    // Writing a result takes as long as so many steps along the depth.
+    constexpr int64_t kStepsForResult = 32;
+    if (product_.is_band || count_points(product_.rows).is(Op::Const)) return tiling_.block_rows;
+    auto points = [&](const Axes& axes) { return maximum(most_points(axes, problem_.known), 1); };
+    Expr rows = points(product_.rows);
+    Expr columns = points(product_.columns);
+    Expr for_row = minimum(columns, tiling_.block_columns) * (points(product_.depth) + kStepsForResult);
+    Expr shortest = maximum(floor_div(2 * kTaskOperations, maximum(for_row, 1)), kShortestBlock);
+    Expr others = maximum(points(product_.batch) * ceil_div(columns, tiling_.block_columns), 1);
+    Expr wanted = minimum(ceil_div(kEnoughTasks, others), floor_div(rows, shortest));
+    Expr cuts = maximum(maximum(ceil_div(rows, tiling_.block_rows), wanted), 1);
+    return simplify(maximum(ceil_div(ceil_div(rows, cuts), tiling_.rows), 1) * tiling_.rows);
+  }
+
   // Whole tiles are computed, and each factor is packed again for every block of the other.
   Cost cost(const RowProgram& program) const {
     const Exprs& known = problem_.known;
@@ -151,7 +168,7 @@ class ProductWriter {
     Expr steps = most_points(sums, known) + kStepsAroundTile * most_points(product_.batch, known);
     cost.operations = tiles * steps * step +
                       kPacking * instructions(product_.depth, product_.right_columns, {Evaluate{product_.right}}) *
-                          (product_.is_band ? 1 : ceil_div(rows, tiling_.block_rows)) +
+                          (product_.is_band ? 1 : ceil_div(rows, block_height())) +
                       kPacking * instructions(product_.rows, product_.columns, product_.epilogue);
     if (!left_in_place()) {
       cost.operations = cost.operations + kPacking *
@@ -162,20 +179,23 @@ class ProductWriter {
   }
 
   Body run() {
-    Axes axes = blocks();
+    Body out;
+    Expr height = named(out, "height", block_height());
+    Axes axes = blocks(height);
     int64_t operations = tiling_.block_rows * tiling_.block_columns * planned(count_points(product_.depth)) / 4;
-    return in_tasks(count_points(axes), operations, [&](const Expr& position) {
-      Body body = bind_point(axes, position);
-      rows_ = span(body, product_.rows, axes[axes.size() - 2].var, tiling_.block_rows);
-      columns_ = span(body, product_.columns, axes.back().var, tiling_.block_columns);
-      append(body, write_task());
-      return body;
-    });
+    append(out, in_tasks(count_points(axes), operations, [&](const Expr& position) {
+             Body body = bind_point(axes, position);
+             rows_ = span(body, product_.rows, axes[axes.size() - 2].var, height);
+             columns_ = span(body, product_.columns, axes.back().var, tiling_.block_columns);
+             append(body, write_task());
+             return body;
+           }));
+    return out;
   }
 
-  static Span span(Body& out, const Axes& axes, const Expr& block, int64_t size) {
+  static Span span(Body& out, const Axes& axes, const Expr& block, const Expr& size) {
     Expr whole = count_points(axes);
-    if (whole.as_int().value_or(INT64_MAX) <= size) return {axes, 0, whole};
+    if ((whole <= size).is(1)) return {axes, 0, whole};
     bool even = simplify(floor_mod(whole, size)).is(0);
     return {axes, block * size, even ? size : named(out, "count", minimum(size, whole - block * size))};
   }
@@ -434,7 +454,7 @@ Offers cpu_contraction(const Problem& problem) {
   Schedule schedule{str("{} in {}x{} register tiles", product->is_band ? "a band" : "a product", writer.tiling().rows,
                         writer.tiling().columns())};
   // A small result of a long sum is shared out by its depth.
-  int64_t tasks = count_points(writer.blocks()).as_int().value_or(INT64_MAX);
+  int64_t tasks = count_points(writer.blocks(writer.tiling().block_rows)).as_int().value_or(INT64_MAX);
   int64_t depth = count_points(product->depth).as_int().value_or(0);
   if (tasks <= kEnoughTasks / 4 && depth >= 2 * kDeepestBlock) {
     int64_t length = std::max(kDeepestBlock, divide_up(depth, kEnoughTasks / tasks));
