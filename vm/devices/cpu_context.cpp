@@ -1,8 +1,10 @@
 #include "vm/devices/cpu_context.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
+#include "vm/devices/memory_pool.h"
 #include "vm/devices/thread_pool.h"
 #include "weft/tensor.h"
 
@@ -57,7 +59,7 @@ void* workspace(KernelContext* context, int64_t slot, int64_t bytes) {
   try {
     if (slot >= std::ssize(slots)) slots.resize(slot + 1);
     if (!slots[slot] || slots[slot].size_bytes() < bytes) {
-      slots[slot] = {};
+      host_pool().discard(std::exchange(slots[slot], {}));
       slots[slot] = Tensor::empty(DType::UInt8, {&bytes, 1});
     }
     return slots[slot].data();
