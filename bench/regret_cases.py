@@ -19,7 +19,7 @@ class Problem:
     sizes: Callable[[int], Sizes]
     inputs: Callable[[np.random.Generator, Sizes], list[Array]]
     reference: Callable[..., Array]
-    # No price was fitted to it, so it shows how well the model carries over to other programs.
+    # No price or rule was changed for it, so it shows how well the model carries over to other programs.
     held_out: bool = False
 
 
@@ -94,6 +94,15 @@ def fourier_features(x: Array, waves: Array) -> Array:
     return np.asarray(np.cos(x @ waves).mean(axis=1))
 
 
+def centre_sizes(elements: int) -> Sizes:
+    return {**filled(elements, "n", d=64), "h": min(elements, 16)}
+
+
+def nearest_centres(x: Array, centres: Array) -> Array:
+    offsets = (x - centre for centre in centres)
+    return np.asarray(np.sqrt(np.min([np.einsum("nd,nd->n", each, each) for each in offsets], axis=0)))
+
+
 def convolution(x: Array, weights: Array) -> Array:
     batch, channels, rows, columns = x.shape
     padded = np.pad(x, ((0, 0), (0, 0), (1, 1), (1, 1)))
@@ -130,8 +139,9 @@ SWEPT = [
     Problem("jacobi", square, floats("nm"), jacobi),
     Problem("newton", lambda n: {"n": n}, floats("n"), newton),
     Problem("convolution", lambda n: filled(n, "b", c=16, m=64, n=64), floats("bcnm", "cc33"), convolution),
+    Problem("fourier_features", feature_sizes, floats("nd", "dh"), fourier_features),
     Problem("attention", lambda n: filled(n, "b", d=64, n=128), floats("bnd", "bnd", "bnd"), attention, held_out=True),
-    Problem("fourier_features", feature_sizes, floats("nd", "dh"), fourier_features, held_out=True),
+    Problem("nearest_centres", centre_sizes, floats("nd", "hd"), nearest_centres, held_out=True),
 ]
 
 MIXED_DEVICES = Problem(

@@ -108,6 +108,11 @@ class Module:
     def fourier_features(x: R.Tensor(("n", "d"), "float32"), waves: R.Tensor(("d", "h"), "float32")):
         return R.mean(R.cos(R.matmul(x, waves)), axis=[1])
 
+    @R.function
+    def nearest_centres(x: R.Tensor(("n", "d"), "float32"), centres: R.Tensor(("h", "d"), "float32")):
+        offsets = R.expand_dims(x, axis=[1]) - centres
+        return R.sqrt(R.min(R.sum(offsets * offsets, axis=[2]), axis=[1]))
+
     @T.prim_func(private=True)
     def smooth(level: T.Buffer((16384,), "float32"), gain: T.Buffer((16384,), "float32")):
         gain[0] = level[0]
