@@ -1,4 +1,4 @@
-"""Times whole networks in float16 on the GPU beside torch.compile with CUDA graphs: gpu_models.py [NETWORK ...]
+"""Times whole networks in float16 or TF32 on the GPU beside torch.compile with CUDA graphs: gpu_models.py [NETWORK ...]
 
 Both get their inputs on the GPU with every size fixed, take turns in one process, and are waited for after each call.
 """
@@ -66,41 +66,53 @@ class Contender:
         return float((first_of(self.call()).float() - exact).abs().max() / (exact.max() - exact.min()))
 
 
-def race(name: str, length: int, batch: int) -> tuple[float, list[str]]:
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
+
+
+def race(name: str, length: int, batch: int, options: argparse.Namespace) -> tuple[float, list[str]]:
     path, arrays = exported(name), NETWORKS[name].inputs(batch, length)
     inputs = [torch.from_numpy(array).to(DEVICE) for array in arrays.values()]
     module = NETWORKS[name].load().to(DEVICE)
+    allow_tf32(False)
     exact = first_of(module(*inputs))
+    allow_tf32(options.precision == "tf32")
     sizes = {key: "x".join(map(str, array.shape)) for key, array in arrays.items()}
-    ours = Contender(
-        lambda: weft.compile(path, define=sizes, precision="float16", device=DEVICE, cache=False)["main"], inputs
-    )
+
+    def weft_with(define: dict[str, str]) -> Contender:
+        settings: dict[str, Any] = {"precision": options.precision, "device": DEVICE, "cache": False}
+        return Contender(lambda: weft.compile(path, define=define, **settings)["main"], inputs)
+
+    contenders = [weft_with(sizes)]
     torch.compiler.reset()
-    halves = [each.half() if each.is_floating_point() else each for each in inputs]
-    peer = Contender(lambda: torch.compile(module.half(), mode="reduce-overhead", dynamic=False), halves)
-    both = ours, peer
+    dtype = torch.float16 if options.precision == "float16" else torch.float32
+    theirs = [each.to(dtype) if each.is_floating_point() else each for each in inputs]
+    contenders += [Contender(lambda: torch.compile(module.to(dtype), mode="reduce-overhead", dynamic=False), theirs)]
+    contenders += [weft_with({})] if options.symbolic else []
     for _ in range(ROUNDS):
-        for contender in both:
+        for contender in contenders:
             contender.take_turn()
-    errors = [contender.error_against(exact) for contender in both]
-    if not errors[0] <= HALF_TOLERANCE:
-        raise SystemExit(f"{name}: Weft's result is off by {errors[0]} of the range")
-    times = [statistics.median(contender.times) * 1e6 for contender in both]
+    errors = [contender.error_against(exact) for contender in contenders]
+    if not all(error <= HALF_TOLERANCE for error in errors[::2]):
+        raise SystemExit(f"{name}: Weft's results are off by {errors[::2]} of the range")
+    times = [statistics.median(contender.times) * 1e6 for contender in contenders]
     speed = times[1] / times[0]
-    figures = [*map(number, times), f"{speed:.2f}", *(number(contender.cold_s) for contender in both)]
-    return speed, [title(name, length), str(batch), *figures, *(f"{error:.1e}" for error in errors)]
+    figures = [*map(number, times[:2]), f"{speed:.2f}", *(number(contender.cold_s) for contender in contenders[:2])]
+    figures += [*(f"{error:.1e}" for error in errors[:2]), *(f"{us / times[0]:.2f}" for us in times[2:])]
+    return speed, [title(name, length), str(batch), *figures]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", help="by default, all")
-    chosen = parser.parse_args().networks
+    parser.add_argument("--precision", choices=("float16", "tf32"), default="float16")
+    parser.add_argument("--symbolic", action="store_true", help="also time Weft with no size fixed")
+    options = parser.parse_args()
+    chosen = options.networks
     if unknown := set(chosen) - {name for name, _, _ in CASES}:
         parser.error(f"no case runs {', '.join(sorted(unknown))}")
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
-    # The judge is float32, and not TF32.
-    torch.backends.cudnn.allow_tf32 = False
     print(f"{first_gpu('name')}; PyTorch {torch.__version__}")
     rows, speeds = [], []
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
@@ -108,10 +120,10 @@ def main() -> None:
         for name, length, batch in CASES:
             if chosen and name not in chosen:
                 continue
-            speed, row = race(name, length, batch)
+            speed, row = race(name, length, batch, options)
             rows.append(row)
             speeds += [speed] if batch == 1 else []
-    print(table(HEADINGS, rows))
+    print(table(HEADINGS + ["Symbolic, over fixed"] * options.symbolic, rows))
     print(f"At batch 1: geometric mean {statistics.geometric_mean(speeds):.2f}, least {min(speeds):.2f}")
 
 

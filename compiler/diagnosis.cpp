@@ -61,9 +61,9 @@ std::vector<Tensor> GraphProgram::run(ir::Module module, const std::string& func
 std::string GraphProgram::check(const std::string& function, const std::vector<Tensor>& inputs,
                                 const std::vector<Tensor>& results, const VMOptions& options,
                                 const Tolerance& asked) const {
-  // A last bit before a factor is rounded becomes a step of the half type after it.
+  // A last bit before a factor is rounded becomes a step of the half type after it. TF32's steps are float16's.
   Tolerance tolerance = asked;
-  if (pipeline_.half && !asked.rtol) tolerance.rtol = usual_rtol(*pipeline_.half);
+  if (pipeline_.mixes_precision && !asked.rtol) tolerance.rtol = usual_rtol(pipeline_.half.value_or(DType::Float16));
   return with_diagnostics([&]() -> std::string {
     ir::Module written = optimised(passes::kLastPassOfMeaning);
     ir::Module fused = written;

@@ -24,8 +24,9 @@ passes::PipelineOptions pipeline_for(const CompileOptions& options) {
   for (DType half : {DType::Float16, DType::BFloat16}) {
     if (options.precision == dtype_name(half)) pipeline.half = half;
   }
-  if (!pipeline.half && !options.precision.empty() && options.precision != "float32")
-    fail("expected the precision float32, float16 or bfloat16; found {}", quote(options.precision));
+  pipeline.mixes_precision = pipeline.half || options.precision == "tf32";
+  if (!pipeline.mixes_precision && !options.precision.empty() && options.precision != "float32")
+    fail("expected the precision float32, tf32, float16 or bfloat16; found {}", quote(options.precision));
   return pipeline;
 }
 

@@ -44,6 +44,8 @@ struct Stage {
   Axes reduction;
   Exprs accumulators;
   Exprs initial;
+  /// If this is a sum of float32 products, the GPU's tensor cores may round its factors to TF32.
+  bool allows_tf32 = false;
 };
 
 /// Stages that run as one kernel, in dependence order. Those of their outputs that are not the group's stay inside it.

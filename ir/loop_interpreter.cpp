@@ -196,15 +196,17 @@ class Interpreter {
   }
 
   // One row or column of a slice.
-  std::array<double, kSliceDepth> read_line(const Code& first, Frame& frame, const CoreSlice& slice, int64_t index) {
+  std::vector<double> read_line(const Code& first, Frame& frame, const CoreSlice& slice, int64_t index) {
     const Memory& memory = frame.arrays[first.slot]->memory;
     int64_t start = locate(first, frame, 0, false);
-    if (start % 512 != 0 || start + slice.halves() > memory.elements) fail("no slice can start at element {}", start);
-    std::array<double, kSliceDepth> line{};
-    for (int64_t depth = 0; depth < kSliceDepth; ++depth) {
+    if (start * bytes_of(slice.dtype) % 1024 != 0 || start + slice.elements() > memory.elements)
+      fail("no slice can start at element {}", start);
+    std::vector<double> line(slice.depth());
+    for (int64_t depth = 0; depth < slice.depth(); ++depth) {
       int64_t position = start + slice.place_of(index, depth);
       check_races(first, frame, position, Use::Read);
       line[depth] = read_element(first.expr->dtype, memory.data, position).as_float();
+      if (slice.dtype == DType::Float32) line[depth] = round_to_tf32(static_cast<float>(line[depth]));
     }
     return line;
   }
@@ -212,8 +214,8 @@ class Interpreter {
   void multiply_slices(const Code& code, Frame& frame) {
     const SlicePair slices = slices_of(code.expr);
     auto* totals = static_cast<float*>(frame.arrays[code.slot]->memory.data);
-    std::map<int64_t, std::array<double, kSliceDepth>> rows;
-    std::map<int64_t, std::array<double, kSliceDepth>> columns;
+    std::map<int64_t, std::vector<double>> rows;
+    std::map<int64_t, std::vector<double>> columns;
     for (int64_t total = 0; total < slices.totals_in_thread(); ++total) {
       auto [row, column] = slices.point_of(frame.actor.thread, total);
       if (!rows.contains(row)) rows[row] = read_line(code.operands[0], frame, slices.left, row);

@@ -1,24 +1,33 @@
 #include "ir/tensor_cores.h"
 
+#include <bit>
+#include <cmath>
+
 namespace weft::ir {
+namespace {
+
+// Across the depth, a warp reads two vectors from each of four lines of floats at once.
+int64_t turn_for_line(const CoreSlice& slice) { return slice.along_depth || is_half(slice.dtype) ? 1 : 2; }
+
+}  // namespace
 
 std::pair<Expr, Expr> CoreSlice::start_of(const Expr& vector) const {
   Expr line = floor_div(vector, vectors_in_line());
-  Expr along = floor_mod(vector, vectors_in_line()) * kHalvesInVector;
+  Expr along = floor_mod(vector, vectors_in_line()) * lanes();
   if (along_depth) return {line, along};
-  return {floor_div(line, kSliceDepth) * (vectors_in_line() * kHalvesInVector) + along, floor_mod(line, kSliceDepth)};
+  return {floor_div(line, depth()) * (vectors_in_line() * lanes()) + along, floor_mod(line, depth())};
 }
 
 Expr CoreSlice::place_of(const Expr& vector) const {
   auto byte = [](const Expr& value) { return cast(DType::UInt8, value); };
-  Expr turn = floor_mod(floor_div(vector, 8), vectors_in_line());
+  Expr turn = floor_mod(floor_div(vector, 8) * turn_for_line(*this), vectors_in_line());
   return floor_div(vector, 8) * 8 + cast(DType::Int64, binary(Op::Xor, byte(floor_mod(vector, 8)), byte(turn)));
 }
 
-int64_t CoreSlice::place_of(int64_t index, int64_t depth) const {
-  int64_t line = vectors_in_line() * kHalvesInVector;
-  int64_t plain = along_depth ? index * line + depth : (index / line * kSliceDepth + depth) * line + index % line;
-  return plain ^ (plain / 64 % vectors_in_line() * kHalvesInVector);
+int64_t CoreSlice::place_of(int64_t index, int64_t along) const {
+  int64_t line = vectors_in_line() * lanes();
+  int64_t plain = along_depth ? index * line + along : (index / line * depth() + along) * line + index % line;
+  return plain ^ (plain / lanes() / 8 * turn_for_line(*this) % vectors_in_line() * lanes());
 }
 
 std::pair<int64_t, int64_t> SlicePair::point_of(int64_t thread, int64_t total) const {
@@ -39,13 +48,23 @@ Stmt finish_product(const Buffer& totals) {
 }
 
 SlicePair slices_of(const Expr& start) {
-  auto at = [&](size_t first) { return CoreSlice{start[first]->value.bits, start[first + 1].is(1)}; };
+  auto at = [&](size_t first) { return CoreSlice{start[0]->dtype, start[first]->value.bits, start[first + 1].is(1)}; };
   return {at(2), at(4)};
 }
 
-bool uses_tensor_cores(const Body& body) {
-  return any_stmt(
-      body, [](const Stmt& stmt) { return stmt.as<Evaluate>() && stmt.as<Evaluate>()->value.is(Op::StartProduct); });
+float round_to_tf32(float value) {
+  constexpr uint32_t kStep = 1 << 13;
+  return std::isfinite(value) ? std::bit_cast<float>((std::bit_cast<uint32_t>(value) + kStep / 2) & -kStep) : value;
+}
+
+std::optional<DType> type_on_tensor_cores(const Body& body) {
+  std::optional<DType> dtype;
+  any_stmt(body, [&](const Stmt& stmt) {
+    const auto* evaluate = stmt.as<Evaluate>();
+    if (evaluate != nullptr && evaluate->value.is(Op::StartProduct)) dtype = evaluate->value[0]->dtype;
+    return dtype.has_value();
+  });
+  return dtype;
 }
 
 Expr copies_in_background() { return Expr(ExprNode{.op = Op::CopiesInBackground, .dtype = DType::Bool}); }

@@ -1,5 +1,6 @@
-// The product on a GPU's tensor cores. A block of four warps multiplies two slices of halves that lie in its shared
-// memory, and each thread adds its share of the result to totals of its own. The layouts are those of Hopper's `wgmma`.
+// The product on a GPU's tensor cores. A block of four warps multiplies two slices that lie in its shared memory,
+// and each thread adds its share of the result to totals of its own. Slices of halves lie as Hopper's `wgmma` wants
+// them. Those of float32 are rounded to TF32 as they are read.
 #pragma once
 
 #include "ir/warp_ops.h"
@@ -7,26 +8,30 @@
 namespace weft::ir {
 
 constexpr int64_t kCoreThreads = 4 * kWarp;
-constexpr int64_t kSliceDepth = 64;
 /// The left slice has a multiple of this many rows.
 constexpr int64_t kSlabRows = 64;
-constexpr int kHalvesInVector = 8;
 
-/// `length` rows or columns of a factor, a multiple of 32, at kSliceDepth places along the depth. It starts on a
+constexpr int lanes_in_vector(DType dtype) { return 16 / bytes_of(dtype); }
+constexpr int64_t slice_depth(DType dtype) { return 8 * int64_t{lanes_in_vector(dtype)}; }
+
+/// `length` rows or columns of a factor, a multiple of 32, at `slice_depth` places along the depth. It starts on a
 /// multiple of 1,024 bytes, and is made of lines, which run along the depth or across it.
 struct CoreSlice {
+  DType dtype = DType::Float16;
   int64_t length = 0;
   bool along_depth = false;
 
-  int64_t halves() const { return length * kSliceDepth; }
-  int64_t vectors_in_line() const { return along_depth || length % 64 == 0 ? 8 : 4; }
+  int64_t depth() const { return slice_depth(dtype); }
+  int64_t elements() const { return length * depth(); }
+  int lanes() const { return lanes_in_vector(dtype); }
+  int64_t vectors_in_line() const { return along_depth || length % depth() == 0 ? 8 : 4; }
 
   /// The row or column, and the depth, at which the slice's `vector`th vector starts.
   std::pair<Expr, Expr> start_of(const Expr& vector) const;
   /// Where that vector lies. They change places within each eight, so that lines start in different banks.
   Expr place_of(const Expr& vector) const;
-  /// Where one element lies, counted in halves.
-  int64_t place_of(int64_t index, int64_t depth) const;
+  /// Where one element lies.
+  int64_t place_of(int64_t index, int64_t along) const;
 };
 
 struct SlicePair {
@@ -45,7 +50,12 @@ Stmt start_product(const Buffer& totals, const SlicePair& slices, const Expr& le
 Stmt finish_product(const Buffer& totals);
 SlicePair slices_of(const Expr& start);
 
-bool uses_tensor_cores(const Body& body);
+/// To ten bits after the point, with ties away from zero.
+float round_to_tf32(float value);
+
+/// The type of the slices that a kernel multiplies, if it does.
+std::optional<DType> type_on_tensor_cores(const Body& body);
+inline bool uses_tensor_cores(const Body& body) { return type_on_tensor_cores(body).has_value(); }
 
 /// Whether the GPU copies to shared memory in the background. One that does gives a block kMostSharedBytes of it, and
 /// any other kFewestSharedBytes.

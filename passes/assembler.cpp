@@ -56,6 +56,7 @@ uint32_t Assembly::add_launch(LoopFunction kernel, DeviceKind device, schema::La
       stored->shared_bytes = kernels::requested_shared_bytes(kernel);
       stored->awaits_earlier = true;
       stored->uses_tensor_cores = ir::uses_tensor_cores(kernel.body);
+      stored->uses_tf32 = ir::type_on_tensor_cores(kernel.body) == DType::Float32;
     }
     tables.kernels.push_back(std::move(stored));
     kernels.push_back(std::move(kernel));

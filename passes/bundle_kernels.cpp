@@ -24,7 +24,7 @@ class Bundler {
     for (size_t i = 0; i < nodes_.size(); ++i) {
       if (!stays_in_region(nodes_[i])) region_start_ = i;
       for (const Buffer& output : nodes_[i].outputs) makers_[output] = i;
-      std::optional<Contraction> product = nodes_[i].as<Group>() ? product_of_halves(nodes_[i]) : std::nullopt;
+      std::optional<Contraction> product = nodes_[i].as<Group>() ? product_for_cores(nodes_[i]) : std::nullopt;
       if (product && !ends_attention(i)) join_siblings(i, *product);
     }
     std::vector<Node> kept;

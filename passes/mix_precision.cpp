@@ -24,16 +24,9 @@ bool adds_two_tensors(const Node& node) {
   return stage->values[0][0].is(Op::Load) && stage->values[0][1].is(Op::Load);
 }
 
-void round_loads(Stage& stage, DType half, const std::function<bool(const Buffer&)>& is_rounded) {
-  stage.values[0] = rewrite(stage.values[0], [&](const Expr& part) {
-    bool rounds = part.is(Op::Load) && part->dtype == DType::Float32 && is_rounded(part->buffer);
-    return rounds ? cast(part->dtype, cast(half, part)) : part;
-  });
-}
-
 class Rounder {
  public:
-  explicit Rounder(DType half) : half_(half) {}
+  explicit Rounder(std::optional<DType> half) : half_(half) {}
 
   void keep_whole(const std::vector<Buffer>& tensors) { whole_.insert(tensors.begin(), tensors.end()); }
 
@@ -43,7 +36,8 @@ class Rounder {
         additions_.push_back(part.as<Stage>());
       } else if (part.as<Stage>() && is_float32_product(*part.as<Stage>())) {
         for (const Buffer& factor : tensors_read(part)) factors_.insert(factor);
-        round_loads(*part.as<Stage>(), half_, [](const Buffer&) { return true; });
+        part.as<Stage>()->allows_tf32 = !half_;
+        round_loads(*part.as<Stage>(), [](const Buffer&) { return true; });
       } else {
         keep_whole(tensors_read(part));
       }
@@ -53,12 +47,18 @@ class Rounder {
   // A residual connection would otherwise store each activation twice.
   void round_for_additions() {
     for (Stage* stage : additions_)
-      round_loads(*stage, half_,
-                  [&](const Buffer& tensor) { return factors_.contains(tensor) && !whole_.contains(tensor); });
+      round_loads(*stage, [&](const Buffer& tensor) { return factors_.contains(tensor) && !whole_.contains(tensor); });
   }
 
  private:
-  DType half_;
+  void round_loads(Stage& stage, const std::function<bool(const Buffer&)>& is_rounded) const {
+    stage.values[0] = rewrite(stage.values[0], [&](const Expr& part) {
+      bool rounds = half_ && part.is(Op::Load) && part->dtype == DType::Float32 && is_rounded(part->buffer);
+      return rounds ? cast(part->dtype, cast(*half_, part)) : part;
+    });
+  }
+
+  std::optional<DType> half_;
   std::unordered_set<Buffer> factors_;
   std::unordered_set<Buffer> whole_;
   std::vector<Stage*> additions_;
@@ -77,7 +77,7 @@ std::vector<std::string> names_of(const Node& node, const Source& source, const 
 
 }  // namespace
 
-void mix_precision(Module& module, DType half, const std::vector<std::string>& kept) {
+void mix_precision(Module& module, std::optional<DType> half, const std::vector<std::string>& kept) {
   std::vector<std::string> unknown = kept;
   std::unordered_set<Buffer> given;
   for (const GraphFunction& function : module.functions)

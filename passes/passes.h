@@ -7,8 +7,9 @@ namespace weft::passes {
 
 /// Rounds the factors of the operators' float32 products to `half`, but for the nodes or values named in `kept`. A
 /// factor that otherwise only additions read is rounded for them too, so that it can be stored as a half.
-/// This one changes the module's meaning. Throws if a name is not there.
-void mix_precision(ir::Module& module, DType half, const std::vector<std::string>& kept);
+/// Without a `half`, nothing is rounded, but those products allow TF32. This one changes the module's meaning. Throws
+/// if a name is not there.
+void mix_precision(ir::Module& module, std::optional<DType> half, const std::vector<std::string>& kept);
 
 /// Replaces each operator by the nodes that define it.
 void legalize(ir::Module& module);

@@ -19,8 +19,8 @@ void always(ir::Module& module, const PipelineOptions& /*options*/) {
   kPass(module);
 }
 
-void round_to_half(ir::Module& module, const PipelineOptions& options) {
-  if (options.half) mix_precision(module, *options.half, options.kept_in_float32);
+void lower_precision(ir::Module& module, const PipelineOptions& options) {
+  if (options.mixes_precision) mix_precision(module, options.half, options.kept_in_float32);
 }
 
 void store_as_half(ir::Module& module, const PipelineOptions& options) {
@@ -36,7 +36,7 @@ void rearrange_weights(ir::Module& module, const PipelineOptions& options) {
 }
 
 constexpr std::array kPasses = {
-    Pass{"precision", round_to_half, false},
+    Pass{"precision", lower_precision, false},
     Pass{"legalize", always<legalize>, false},
     Pass{kLastPassOfMeaning, always<widen_halves>, false},
     Pass{"raise", always<raise_stages>},

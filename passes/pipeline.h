@@ -18,6 +18,7 @@ struct PipelineOptions {
   /// The CPU level for whose vectors tensors and weights are rearranged, or 0 to leave them as they are.
   int layout_level = 0;
   /// As for `mix_precision`.
+  bool mixes_precision = false;
   std::optional<DType> half;
   std::vector<std::string> kept_in_float32;
 };

@@ -62,7 +62,8 @@ class Sharer {
  private:
   // Equal for stages that differ only in their own variables.
   Exprs key(Stage& stage, std::optional<DeviceKind> pin) {
-    Exprs parts = {pin ? static_cast<int>(*pin) : -1, std::ssize(stage.axes), std::ssize(stage.reduction)};
+    Exprs parts = {pin ? static_cast<int>(*pin) : -1, boolean(stage.allows_tf32), std::ssize(stage.axes),
+                   std::ssize(stage.reduction)};
     append(parts, extents_of(stage.axes));
     append(parts, extents_of(stage.reduction));
     ExprMap<Expr> standard;

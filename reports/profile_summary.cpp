@@ -38,6 +38,7 @@ void add_step(RatedRow& job, const RatedRow& step) {
     job.*count += std::min(step.*count, INT64_MAX - job.*count);
   job.is_float64 |= step.is_float64;
   job.uses_tensor_cores |= step.uses_tensor_cores;
+  job.uses_tf32 |= step.uses_tf32;
   job.is_estimate |= step.is_estimate;
   job.steps.push_back(step);
 }

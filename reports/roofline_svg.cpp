@@ -188,6 +188,8 @@ class Panel {
     }
     if (std::ranges::any_of(rows_, &RatedRow::is_float64))
       out += ceiling(std::max(roofline_.float64_gflop_per_s, y_.lowest()), "float64", 15, faint);
+    if (auto row = std::ranges::find_if(rows_, &RatedRow::uses_tf32); row != rows_.end())
+      out += ceiling(roofline_.gflop_per_s(*row), "TF32", 15, faint);
     if (roofline_.tensor_core_gflop_per_s > 0)
       out += ceiling(roofline_.tensor_core_gflop_per_s, "tensor cores", -7, strong);
     return out + ceiling(roofline_.float32_gflop_per_s, "float32", -7, strong);

@@ -71,6 +71,7 @@ int Profiler::row_of(uint32_t launch) {
   row.step = static_cast<int>(site.step());
   row.is_float64 = site.is_float64();
   row.uses_tensor_cores = tables_.kernels()->Get(site.kernel())->uses_tensor_cores();
+  row.uses_tf32 = tables_.kernels()->Get(site.kernel())->uses_tf32();
   row.is_estimate = site.is_estimate();
   return entry->second;
 }

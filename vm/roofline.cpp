@@ -60,7 +60,7 @@ double Roofline::gb_per_s(int64_t bytes) const {
 }
 
 double Roofline::gflop_per_s(const ProfileRow& row) const {
-  if (row.uses_tensor_cores) return tensor_core_gflop_per_s;
+  if (row.uses_tensor_cores) return tensor_core_gflop_per_s / (row.uses_tf32 ? 2 : 1);
   return row.is_float64 ? float64_gflop_per_s : float32_gflop_per_s;
 }
 

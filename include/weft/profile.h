@@ -36,6 +36,8 @@ struct ProfileRow {
   int64_t flops = 0;
   bool is_float64 = false;
   bool uses_tensor_cores = false;
+  /// On those, at half their rate.
+  bool uses_tf32 = false;
   /// The two counts rest on a guess, since the work depends on the data.
   bool is_estimate = false;
   /// As placement reckons them, with loads counted and maths functions weighed: all, and those in the longest chain.

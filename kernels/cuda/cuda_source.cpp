@@ -117,8 +117,8 @@ std::string atomic_call(Op combiner, const Expr& target, const std::string& addr
 // What the GPU can move from a tensor to shared memory without a thread's waiting for it.
 bool is_background_copy(const Store& store) {
   const Expr& to = store.target;
-  return to->access.streaming && to->access.aligned && to->buffer->scope == Scope::Shared && is_half(to->dtype) &&
-         to->lanes == 8 && store.value.is(Op::Load) && store.value->access.aligned;
+  return to->access.streaming && to->access.aligned && to->buffer->scope == Scope::Shared &&
+         to->lanes == lanes_in_vector(to->dtype) && store.value.is(Op::Load) && store.value->access.aligned;
 }
 
 bool allocates_shared(const Stmt& stmt) {
@@ -260,7 +260,8 @@ class KernelWriter {
 
   void write_product(const Expr& start) {
     auto [left, right] = slices_of(start);
-    line(str("start_product<{}, Slice<{}, {}>, Slice<{}, {}>>({}, {}, {});", start[0]->dtype == DType::BFloat16,
+    line(str("{}Slice<{}, {}>, Slice<{}, {}>>({}, {}, {});",
+             is_half(left.dtype) ? str("start_product<{}, ", left.dtype == DType::BFloat16) : "add_tf32_product<",
              left.length, left.along_depth, right.length, right.along_depth, name(start->buffer), address_of(start[0]),
              address_of(start[1])));
   }
@@ -320,7 +321,9 @@ class KernelWriter {
       case Op::IfThenElse: return lazy_choice(expr);
       case Op::CopiesInBackground: return {"kCopiesInBackground"};
       case Op::StartProduct: write_product(expr); return {};
-      case Op::FinishProduct: line(str("finish_product({});", name(expr->buffer))); return {};
+      case Op::FinishProduct:
+        if (type_on_tensor_cores(kernel_.body) != DType::Float32) line(str("finish_product({});", name(expr->buffer)));
+        return {};
       case Op::Prefetch: line(str("prefetch({} + {});", name(expr->buffer), scalar(expr[0]))); return {};
       case Op::Broadcast: lanes.assign(expr->lanes, scalar(expr[0])); return lanes;
       case Op::Ramp:
@@ -438,7 +441,7 @@ class KernelWriter {
     } else if (const auto* allocate = stmt.as<Allocate>()) {
       const Buffer& buffer = allocate->buffer;
       if (buffer->scope == Scope::Shared && uses_tensor_cores(kernel_.body))
-        return line(str("u16* const {} = requested_shared();", name(buffer)));
+        return line(str("auto* const {} = requested_shared<{}>();", name(buffer), type_name(buffer->dtype)));
       line(str("{}{} {}[{}];", buffer->scope == Scope::Shared ? "__shared__ __align__(16) " : "",
                type_name(buffer->dtype, true), name(buffer),
                std::max<int64_t>(element_count(buffer).as_int().value_or(1), 1)));

@@ -9,19 +9,20 @@ namespace {
 
 constexpr std::string_view kSlicesText = R"(
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
-#error products of halves need sm_70 or later
+#error products on the tensor cores need sm_70 or later
 #elif __CUDA_ARCH__ >= 800
 constexpr bool kCopiesInBackground = true;
 #else
 constexpr bool kCopiesInBackground = false;
 #endif
 
-__device__ inline u16* requested_shared() {
-  extern __shared__ __align__(1024) u16 halves[];
-  return halves;
+template <class T>
+__device__ inline T* requested_shared() {
+  extern __shared__ __align__(1024) u16 requested[];
+  return (T*)requested;
 }
 
-__device__ inline void start_copy(u16* to, const u16* from, bool exists) {
+__device__ inline void start_copy(void* to, const void* from, bool exists) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :: "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(exists ? 16 : 0) : "memory");
@@ -186,6 +187,63 @@ __device__ __forceinline__ void start_product(f32* totals, const u16* left, cons
 __device__ inline void finish_product(f32*) {}
 )";
 
+// `wgmma` takes floats only along the depth, so Hopper uses `mma` too. A GPU without TF32 multiplies in float32.
+constexpr std::string_view kTf32Text = R"(
+template <class S>
+__device__ __forceinline__ f32 float_at(const f32* slice, int index, int depth, int next_index, int next_depth) {
+  // What is the thread's own stands apart from the constants, so that few addresses have to be kept.
+  if (S::kTurned) return slice[(index / 32 * 32 + depth) * 32 + ((next_depth * 40 + next_index) ^ index % 32)];
+  return slice[index * 32 + ((next_index * 36 + next_depth) ^ depth)];
+}
+
+#if __CUDA_ARCH__ >= 800
+template <class S>
+__device__ __forceinline__ u32 tf32_fragment(const f32* slice, int index, int depth) {
+  u32 bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(float_at<S>(slice, index, depth, threadIdx.x % 32 / 4, threadIdx.x % 4)));
+  return bits;
+}
+
+template <class Left, class Right>
+__device__ __forceinline__ void add_tf32_product(f32* totals, const f32* left, const f32* right) {
+  constexpr int kSlabs = Left::kLength / 64;
+#pragma unroll
+  for (int depth = 0; depth < 32; depth += 8) {
+    u32 a[4 * kSlabs];
+#pragma unroll
+    for (int i = 0; i < 4 * kSlabs; ++i)
+      a[i] = tf32_fragment<Left>(left + i / 4 * 64 * 32, threadIdx.x / 32 * 16 + i % 2 * 8, depth + i / 2 % 2 * 4);
+#pragma unroll
+    for (int column = 0; column < Right::kLength; column += 8) {
+      u32 b[2] = {tf32_fragment<Right>(right, column, depth), tf32_fragment<Right>(right, column, depth + 4)};
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        f32* c = totals + (slab * Right::kLength + column) / 2;
+        const u32* own = a + 4 * slab;
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+            : "r"(own[0]), "r"(own[1]), "r"(own[2]), "r"(own[3]), "r"(b[0]), "r"(b[1]));
+      }
+    }
+  }
+}
+#else
+template <class Left, class Right>
+__device__ __forceinline__ void add_tf32_product(f32* totals, const f32* left, const f32* right) {
+  constexpr int kInSlab = Right::kLength / 2;
+#pragma unroll 1
+  for (int depth = 0; depth < 32; ++depth) {
+#pragma unroll
+    for (int i = 0; i < Left::kLength / 64 * kInSlab; ++i) {
+      int row = i / kInSlab * 64 + threadIdx.x / 32 * 16 + i / 2 % 2 * 8;
+      totals[i] += float_at<Left>(left, row, depth & ~3, threadIdx.x % 32 / 4, depth % 4) *
+                   float_at<Right>(right, i % kInSlab / 4 * 8, depth & ~3, threadIdx.x % 4 * 2 + i % 2, depth % 4);
+    }
+  }
+}
+#endif
+)";
+
 // The instruction names each of its registers, so each width needs a function of its own.
 std::string multiply_slab_text(int64_t columns) {
   constexpr std::string_view kForm = R"(
@@ -214,14 +272,21 @@ __device__ __forceinline__ void multiply_slab(f32* c, u64 left, u64 right, Slice
 
 std::string tensor_core_prelude(const std::vector<const ir::LoopFunction*>& kernels) {
   std::set<int64_t> widths;
+  bool has_tf32 = false;
   for (const ir::LoopFunction* kernel : kernels) {
     visit(kernel->body, [&](const ir::Expr& node) {
-      if (node.is(ir::Op::StartProduct)) widths.insert(slices_of(node).right.length);
+      if (!node.is(ir::Op::StartProduct)) return;
+      const ir::CoreSlice right = slices_of(node).right;
+      has_tf32 |= !is_half(right.dtype);
+      if (is_half(right.dtype)) widths.insert(right.length);
     });
   }
-  if (widths.empty()) return {};
-  return str("{}\n#ifdef __CUDA_ARCH_FEAT_SM90_ALL{}{}#else{}#endif\n", kSlicesText,
-             join_each(widths, multiply_slab_text, ""), kWarpgroupText, kWarpText);
+  std::string text(has_tf32 ? kTf32Text : "");
+  if (!widths.empty()) {
+    text += str("\n#ifdef __CUDA_ARCH_FEAT_SM90_ALL{}{}#else{}#endif\n", join_each(widths, multiply_slab_text, ""),
+                kWarpgroupText, kWarpText);
+  }
+  return text.empty() ? text : str("{}{}", kSlicesText, text);
 }
 
 }  // namespace weft::kernels

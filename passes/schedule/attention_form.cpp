@@ -49,8 +49,8 @@ bool keeps_to_its_rows(RowProgram& program, const Buffer& scores) {
 }  // namespace
 
 std::optional<AttentionForm> attention_form(const Node& scoring, const Node& weighing, const Node& mixing) {
-  std::optional<Contraction> first = product_of_halves(scoring);
-  std::optional<Contraction> second = first ? product_of_halves(mixing) : std::nullopt;
+  std::optional<Contraction> first = product_for_cores(scoring);
+  std::optional<Contraction> second = first && half_type_of(*first) ? product_for_cores(mixing) : std::nullopt;
   std::optional<RowProgram> passes = second ? flat_rows_of(weighing) : std::nullopt;
   if (!passes || half_type_of(*first) != half_type_of(*second)) return std::nullopt;
   std::optional<Store> score = only_store(first->epilogue);

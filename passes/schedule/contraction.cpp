@@ -187,14 +187,23 @@ std::optional<DType> half_type_of(const Contraction& product) {
   return left && right && left->dtype == right->dtype ? std::optional(left->dtype) : std::nullopt;
 }
 
-std::optional<Contraction> product_of_halves(const Node& node) {
+std::optional<DType> type_for_cores(const Contraction& product, const Node& node) {
+  if (product.is_band) return std::nullopt;
+  if (std::optional<DType> half = half_type_of(product)) return half;
+  bool allows_tf32 = std::ranges::all_of(stages_of(node), [](const Node& member) {
+    return member.as<Stage>()->reduction.empty() || member.as<Stage>()->allows_tf32;
+  });
+  return allows_tf32 && product.left->dtype == DType::Float32 ? std::optional(DType::Float32) : std::nullopt;
+}
+
+std::optional<Contraction> product_for_cores(const Node& node) {
   // Most kernels are turned away here, before the costly part.
   const Stage& first = *stages_of(node)[0].as<Stage>();
-  if (first.reduction.empty() || !any_node(first.values[0], [](const Expr& part) { return is_half(part->dtype); }))
-    return std::nullopt;
+  auto is_narrow = [](const Expr& part) { return is_half(part->dtype); };
+  if (first.reduction.empty() || !(first.allows_tf32 || any_node(first.values[0], is_narrow))) return std::nullopt;
   std::optional<RowProgram> program = flat_rows_of(node);
   std::optional<Contraction> product = program ? contraction_of(*program) : std::nullopt;
-  return product && !product->is_band && half_type_of(*product) ? product : std::nullopt;
+  return product && type_for_cores(*product, node) ? product : std::nullopt;
 }
 
 Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fewest_columns) {

@@ -31,8 +31,11 @@ std::optional<Contraction> contraction_of(const ir::RowProgram& program, bool ma
 
 /// The type that holds both factors exactly, if that is float16 or bfloat16.
 std::optional<DType> half_type_of(const Contraction& product);
-/// Empty unless the stage or group is a product with such factors, and no band.
-std::optional<Contraction> product_of_halves(const ir::Node& node);
+/// What the tensor cores take the factors of `node`'s product as: that, or float32 if it allows TF32. They take no
+/// band.
+std::optional<DType> type_for_cores(const Contraction& product, const ir::Node& node);
+/// Empty unless the stage or group is a product that they take.
+std::optional<Contraction> product_for_cores(const ir::Node& node);
 
 /// When there are enough rows, columns and depth for tiles of both factors to pay.
 ir::Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fewest_columns);

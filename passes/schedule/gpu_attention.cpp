@@ -17,6 +17,7 @@ using namespace ir;
 
 namespace {
 
+constexpr int64_t kSliceDepth = slice_depth(DType::Float16);
 constexpr int64_t kMostFeatures = 128;
 constexpr int64_t kUsualKeysInTile = 128;
 
@@ -50,11 +51,10 @@ class AttentionWriter {
         queries_(count_points(form.scoring.rows)),
         keys_(count_points(form.scoring.columns)),
         feature_slices_(divide_up(features_of(form.scoring.depth), kSliceDepth)),
-        scoring_{slice_for(form.scoring, form.scoring.left, form.scoring.rows, kSlabRows),
-                 slice_for(form.scoring, form.scoring.right, form.scoring.columns, tile_)},
-        mixing_{{kSlabRows, true},
-                slice_for(form.mixing, form.mixing.right, form.mixing.columns,
-                          round_up(features_of(form.mixing.columns), 32))} {}
+        scoring_{slice_for(form.scoring, Side::Left, form.half, kSlabRows),
+                 slice_for(form.scoring, Side::Right, form.half, tile_)},
+        mixing_{{form.half, kSlabRows, true},
+                slice_for(form.mixing, Side::Right, form.half, round_up(features_of(form.mixing.columns), 32))} {}
 
   Body run(const Expr& block, const Expr& thread, bool /*wide*/, Body& shared) {
     if (!array_) array_ = add_array(shared, "slices", form_.half, shared_halves(), Scope::Shared);
@@ -100,14 +100,14 @@ class AttentionWriter {
 
  private:
   // The weights take the place of the keys, and the values that of the queries.
-  int64_t key_halves() const { return feature_slices_ * scoring_.right.halves(); }
+  int64_t key_halves() const { return feature_slices_ * scoring_.right.elements(); }
   int64_t shared_halves() const {
-    return key_halves() + std::max(feature_slices_ * scoring_.left.halves(), tile_ * mixing_.right.length);
+    return key_halves() + std::max(feature_slices_ * scoring_.left.elements(), tile_ * mixing_.right.length);
   }
-  Expr keys_at(const Expr& slice) const { return element(array_, slice * scoring_.right.halves()); }
-  Expr weights_at(const Expr& slice) const { return element(array_, slice * mixing_.left.halves()); }
-  Expr queries_at(const Expr& slice) const { return element(array_, slice * scoring_.left.halves() + key_halves()); }
-  Expr values_at(const Expr& slice) const { return element(array_, slice * mixing_.right.halves() + key_halves()); }
+  Expr keys_at(const Expr& slice) const { return element(array_, slice * scoring_.right.elements()); }
+  Expr weights_at(const Expr& slice) const { return element(array_, slice * mixing_.left.elements()); }
+  Expr queries_at(const Expr& slice) const { return element(array_, slice * scoring_.left.elements() + key_halves()); }
+  Expr values_at(const Expr& slice) const { return element(array_, slice * mixing_.right.elements() + key_halves()); }
 
   // A thread has two rows, and two keys of each eight. Past the last of either, it repeats the last.
   Expr query_of(const Expr& row) const { return minimum(first_query_ + row_in_slab(thread_, row), queries_ - 1); }
@@ -127,9 +127,10 @@ class AttentionWriter {
   Body score_tile(const Expr& tile) const {
     const Contraction& product = form_.scoring;
     For fetch = unrolled("slice", feature_slices_, [&](const Expr& slice) {
-      return Body{
-          fill_slice(scoring_.left, queries_at(slice), thread_, window(product, Side::Left, first_query_, slice)),
-          fill_slice(scoring_.right, keys_at(slice), thread_, window(product, Side::Right, tile * tile_, slice))};
+      return Body{fill_slice(scoring_.left, queries_at(slice), thread_,
+                             window(product, Side::Left, form_.half, first_query_, slice)),
+                  fill_slice(scoring_.right, keys_at(slice), thread_,
+                             window(product, Side::Right, form_.half, tile * tile_, slice))};
     });
     For multiply = unrolled("slice", feature_slices_, [&](const Expr& slice) {
       return Body{start_product(scores_, scoring_, queries_at(slice), keys_at(slice)), finish_product(scores_)};
@@ -145,8 +146,9 @@ class AttentionWriter {
 
   Body fetch_values(const Expr& tile) const {
     return {Barrier{}, unrolled("slice", tile_ / kSliceDepth, [&](const Expr& slice) {
-              return Body{fill_slice(mixing_.right, values_at(slice), thread_,
-                                     window(form_.mixing, Side::Right, 0, tile * (tile_ / kSliceDepth) + slice))};
+              return Body{
+                  fill_slice(mixing_.right, values_at(slice), thread_,
+                             window(form_.mixing, Side::Right, form_.half, 0, tile * (tile_ / kSliceDepth) + slice))};
             })};
   }
 
@@ -207,7 +209,7 @@ class AttentionWriter {
         for (int i = 0; i < 2; ++i)
           out.emplace_back(Store{element(pair, i), at_score(weight, tile, row, eight * 2 + i, real(form_.half, 0))});
         Expr vector = mixing_.left.place_of(row_in_slab(thread_, row) * 8 + floor_mod(eight, 8));
-        Expr place = weights_at(floor_div(eight, 8))[0] + vector * kHalvesInVector + floor_mod(thread_, 4) * 2;
+        Expr place = weights_at(floor_div(eight, 8))[0] + vector * mixing_.left.lanes() + floor_mod(thread_, 4) * 2;
         out.emplace_back(in_lanes(
             2, [&](const Expr& lane) { return Body{Store{element(array_, place + lane), element(pair, lane)}}; }));
         return in_row(std::move(out), row);

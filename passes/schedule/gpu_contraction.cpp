@@ -9,7 +9,7 @@
 #include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/gpu_loops.h"
-#include "passes/schedule/gpu_tiles.h"
+#include "passes/schedule/gpu_tile_choice.h"
 #include "passes/schedule/row_forms.h"
 #include "passes/schedule/vectorize.h"
 
@@ -70,8 +70,8 @@ std::vector<Tiling> product_tilings(const Contraction& product) {
 }
 
 // The time that the busiest multiprocessor takes, in its own units.
-double predict(const Contraction& product, const Tiling& tiling, int64_t chunks) {
-  int64_t blocks = chunks * planned_blocks(product, tiling.tile());
+double predict(const Contraction& product, const Tiling& tiling, int64_t tiles, int64_t chunks) {
+  int64_t blocks = chunks * tiles;
   int64_t blocks_each = divide_up(blocks, kMultiprocessors);
   // With fewer than two warps for each of its four schedulers, nothing hides a warp's waits.
   double warps = static_cast<double>(blocks_each * tiling.threads()) / kWarp;
@@ -361,7 +361,7 @@ TiledKernel kernel_in_tiles(const Contraction& product, const Tiling& tiling, co
                       cost_of_tiles(part, tiling, program, known));
   };
   return {str("{} in {}x{} shared tiles", product.is_band ? "a band" : "a product", tiling.rows, tiling.columns),
-          tiling.tile(), [&product, tiling](int64_t chunks) { return predict(product, tiling, chunks); }, write};
+          tiling.tile(), std::bind_front(predict, std::cref(product), tiling), write};
 }
 
 // A few rows against a large matrix, which is read once. Chunks of its depth make enough blocks to read it quickly.

@@ -30,25 +30,31 @@ Body gather_columns(const Buffer& totals, const Expr& first_total, const Expr& t
   return out;
 }
 
-}  // namespace
-
-CoreSlice slice_for(const Contraction& product, const Expr& factor, const Axes& axes, int64_t length) {
-  return {length, is_read_along_depth(product, factor, axes)};
+const Expr& factor_on(const Contraction& product, Side side) {
+  return side == Side::Left ? product.left : product.right;
+}
+const Axes& axes_on(const Contraction& product, Side side) {
+  return side == Side::Left ? product.rows : product.columns;
 }
 
-ValueAt window(const Contraction& product, Side side, const Expr& first, const Expr& slice) {
+}  // namespace
+
+CoreSlice slice_for(const Contraction& product, Side side, DType dtype, int64_t length) {
+  return {dtype, length, is_read_along_depth(product, factor_on(product, side), axes_on(product, side))};
+}
+
+ValueAt window(const Contraction& product, Side side, DType dtype, const Expr& first, const Expr& slice) {
+  Expr factor = is_half(dtype) ? as_exact_half(factor_on(product, side)) : factor_on(product, side);
   return [=, &product](const Expr& index, const Expr& depth) {
-    bool is_left = side == Side::Left;
-    return padded_factor(product, as_exact_half(is_left ? product.left : product.right),
-                         is_left ? product.rows : product.columns, first + index, slice * kSliceDepth + depth);
+    return padded_factor(product, factor, axes_on(product, side), first + index, slice * slice_depth(dtype) + depth);
   };
 }
 
 For fill_slice(const CoreSlice& slice, const Expr& first, const Expr& thread, const ValueAt& value) {
-  return unrolled("share", slice.halves() / kHalvesInVector / kCoreThreads, [&](const Expr& share) {
-    Expr place = first[0] + (share * kCoreThreads + slice.place_of(thread)) * kHalvesInVector;
+  return unrolled("share", slice.elements() / slice.lanes() / kCoreThreads, [&](const Expr& share) {
+    Expr place = first[0] + (share * kCoreThreads + slice.place_of(thread)) * slice.lanes();
     const std::pair<Expr, Expr> start = slice.start_of(share * kCoreThreads + thread);
-    return Body{in_lanes(kHalvesInVector, [&](const Expr& lane) {
+    return Body{in_lanes(slice.lanes(), [&](const Expr& lane) {
       ExprNode target = *element(first->buffer, place + lane).get();
       target.access.streaming = true;
       return Body{Store{Expr(std::move(target)), slice.along_depth ? value(start.first, start.second + lane)

@@ -7,13 +7,13 @@
 
 namespace weft::passes {
 
-/// One that lies as the factor does in its tensor. `axes` are the factor's rows or columns.
-ir::CoreSlice slice_for(const Contraction& product, const ir::Expr& factor, const ir::Axes& axes, int64_t length);
-
 enum class Side : uint8_t { Left, Right };
 
-/// The halves of a factor's `slice`th slice, from row or column `first` on. Those past its edges are 0.
-ValueAt window(const Contraction& product, Side side, const ir::Expr& first, const ir::Expr& slice);
+/// One that lies as the factor does in its tensor.
+ir::CoreSlice slice_for(const Contraction& product, Side side, DType dtype, int64_t length);
+
+/// The elements of a factor's `slice`th slice, from row or column `first` on. Those past its edges are 0.
+ValueAt window(const Contraction& product, Side side, DType dtype, const ir::Expr& first, const ir::Expr& slice);
 
 /// A thread's share of the copying. `first` is the slice's first element in shared memory, and `value` takes a row or
 /// column and a depth within the slice.

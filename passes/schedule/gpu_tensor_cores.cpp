@@ -1,12 +1,12 @@
-// The GPU rule for sums of products of halves. Slices of both factors go through a ring in shared memory, several of
-// them in flight at once, and each lies there as it does in its tensor.
+// The GPU rule for sums of products of halves, or of floats that allow TF32. Slices of both factors go through a ring
+// in shared memory, several of them in flight at once, and each lies there as it does in its tensor.
 #include <algorithm>
 
 #include "ir/simplify.h"
 #include "passes/schedule/cost.h"
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/gpu_slices.h"
-#include "passes/schedule/gpu_tiles.h"
+#include "passes/schedule/gpu_tile_choice.h"
 #include "passes/schedule/row_forms.h"
 
 namespace weft::passes {
@@ -17,15 +17,11 @@ namespace {
 
 constexpr int64_t kLeastCoreSide = 16;
 // From the largest to the smallest.
-constexpr std::array<Tile, 7> kCoreTiles = {{{128, 128, kSliceDepth},
-                                             {128, 96, kSliceDepth},
-                                             {128, 64, kSliceDepth},
-                                             {64, 128, kSliceDepth},
-                                             {64, 96, kSliceDepth},
-                                             {64, 64, kSliceDepth},
-                                             {64, 32, kSliceDepth}}};
+constexpr std::array<Tile, 7> kCoreTiles = {
+    {{128, 128}, {128, 96}, {128, 64}, {64, 128}, {64, 96}, {64, 64}, {64, 32}}};
 
-int64_t slice_bytes(const Tile& tile) { return (tile.rows + tile.columns) * tile.depth * 2; }
+// The same for every type.
+int64_t slice_bytes(const Tile& tile) { return (tile.rows + tile.columns) * slice_depth(DType::UInt8); }
 
 // The slices of both factors that shared memory holds at once.
 struct Ring {
@@ -65,10 +61,10 @@ double epilogue_cycles(const Contraction& product, const Tile& tile) {
   return cycles;
 }
 
-double predict_cycles(const Contraction& product, const Tile& tile, int64_t chunks) {
+double predict_cycles(const Contraction& product, const Tile& tile, int64_t tiles, int64_t chunks) {
   constexpr int64_t kLaunchCycles = 3500;
   constexpr int64_t kSumsStoredInCycle = 16;
-  int64_t blocks_each = divide_up(chunks * planned_blocks(product, tile), kMultiprocessors);
+  int64_t blocks_each = divide_up(chunks * tiles, kMultiprocessors);
   int64_t depth = divide_up(planned(count_points(product.depth)), chunks);
   int64_t slice = std::max(blocks_each * slice_cycles(tile), kCacheWaitCycles / Ring::of(tile, depth).lead);
   int64_t results = blocks_each * tile.rows * tile.columns;
@@ -93,16 +89,16 @@ Cost cost_on_cores(const Contraction& product, const Tile& tile, const RowProgra
 
 class CoreProductWriter {
  public:
-  CoreProductWriter(const Contraction& product, const Tile& tile, DType half)
+  CoreProductWriter(const Contraction& product, const Tile& tile, DType dtype)
       : product_(product),
         tile_(tile),
-        half_(half),
+        dtype_(dtype),
         ring_(Ring::of(tile, count_points(product.depth))),
-        slices_{slice_for(product, product.left, product.rows, tile.rows),
-                slice_for(product, product.right, product.columns, tile.columns)} {}
+        slices_{slice_for(product, Side::Left, dtype, tile.rows),
+                slice_for(product, Side::Right, dtype, tile.columns)} {}
 
   Body run(const Expr& block, const Expr& thread, bool wide, Body& shared) {
-    if (!array_) array_ = add_array(shared, "slices", half_, ring_.slots * slice_bytes(tile_) / 2, Scope::Shared);
+    if (!array_) array_ = add_array(shared, "slices", dtype_, ring_.slots * slot_elements(), Scope::Shared);
     Axes blocks = blocks_covering(product_, count_points(product_.columns), tile_);
     Body out = bind_point(blocks, block);
     Expr first_row = blocks[blocks.size() - 2].var * tile_.rows;
@@ -111,8 +107,9 @@ class CoreProductWriter {
     Expr count = named(out, "slices", ceil_div(maximum(count_points(product_.depth), 0), tile_.depth));
     auto fetch = [&](const Expr& slice) {
       Body copies = {
-          fill_slice(slices_.left, left_of(slice), thread, window(product_, Side::Left, first_row, slice)),
-          fill_slice(slices_.right, right_of(slice), thread, window(product_, Side::Right, first_column, slice))};
+          fill_slice(slices_.left, left_of(slice), thread, window(product_, Side::Left, dtype_, first_row, slice)),
+          fill_slice(slices_.right, right_of(slice), thread,
+                     window(product_, Side::Right, dtype_, first_column, slice))};
       // With constant sizes, only a misaligned tensor leads here, which is too rare to be worth the code.
       bool is_rare = !wide && count.is(Op::Const) && count_points(product_.columns).is(Op::Const);
       for (Stmt& copy : copies) copy.as<For>()->kind = is_rare ? LoopKind::Serial : LoopKind::Unrolled;
@@ -134,17 +131,18 @@ class CoreProductWriter {
   }
 
  private:
+  int64_t slot_elements() const { return slices_.left.elements() + slices_.right.elements(); }
   Expr slot_start(const Expr& slice) const {
     Expr slot =
         ring_.holds_all() ? slice : select(copies_in_background(), floor_mod(slice, ring_.slots), floor_mod(slice, 2));
-    return slot * (slice_bytes(tile_) / 2);
+    return slot * slot_elements();
   }
   Expr left_of(const Expr& slice) const { return element(array_, slot_start(slice)); }
-  Expr right_of(const Expr& slice) const { return element(array_, slot_start(slice) + slices_.left.halves()); }
+  Expr right_of(const Expr& slice) const { return element(array_, slot_start(slice) + slices_.left.elements()); }
 
   const Contraction& product_;
   const Tile tile_;
-  const DType half_;
+  const DType dtype_;
   const Ring ring_;
   const SlicePair slices_;
   Buffer array_;
@@ -154,22 +152,24 @@ class CoreProductWriter {
 
 Offers gpu_tensor_cores(const Problem& problem) {
   std::optional<Contraction> product = problem.rows ? contraction_of(*problem.rows) : std::nullopt;
-  std::optional<DType> half = product && !product->is_band ? half_type_of(*product) : std::nullopt;
-  if (!half || planned(count_points(product->depth)) < kLeastCoreSide || count_points(problem.rows->rows).is(0))
+  std::optional<DType> dtype = product ? type_for_cores(*product, problem.node) : std::nullopt;
+  if (!dtype || planned(count_points(product->depth)) < kLeastCoreSide || count_points(problem.rows->rows).is(0))
     return {};
   Expr suits = is_worth_tiling(*product, kFewRows + 1, kLeastCoreSide);
   if (suits.is(0)) return {};
   std::vector<TiledKernel> kernels;
-  for (const Tile& tile : kCoreTiles) {
-    auto write = [&](const Contraction& part, const RowProgram& program) {
-      invariant(half_type_of(part) == half, "a chunk's factors are not halves");
-      CoreProductWriter writer(part, tile, *half);
+  for (Tile tile : kCoreTiles) {
+    tile.depth = slice_depth(*dtype);
+    auto write = [&, tile](const Contraction& part, const RowProgram& program) {
+      invariant(type_for_cores(part, problem.node) == dtype, "a chunk's factors have another type");
+      CoreProductWriter writer(part, tile, *dtype);
       return gpu_kernel(count_points(blocks_covering(part, count_points(part.columns), tile)), kCoreThreads,
                         boolean(true), std::bind_front(&CoreProductWriter::run, &writer), problem.known,
                         cost_on_cores(part, tile, program, problem.known));
     };
-    kernels.push_back({str("a product on the tensor cores in {}x{} tiles", tile.rows, tile.columns), tile,
-                       [&](int64_t chunks) { return predict_cycles(*product, tile, chunks); }, write});
+    kernels.push_back(
+        {str("a {}product on the tensor cores in {}x{} tiles", is_half(*dtype) ? "" : "TF32 ", tile.rows, tile.columns),
+         tile, std::bind_front(predict_cycles, std::cref(*product), tile), write});
   }
   return offer_best_tiles(*product, kernels, suits, problem);
 }

@@ -40,11 +40,6 @@ Axes blocks_covering(const Contraction& product, const Expr& columns, const Tile
   return blocks;
 }
 
-int64_t planned_blocks(const Contraction& product, const Tile& tile) {
-  return count_points(product.batch).as_int().value_or(1) * divide_up(planned(count_points(product.rows)), tile.rows) *
-         divide_up(planned(count_points(product.columns)), tile.columns);
-}
-
 bool is_read_along_depth(const Contraction& product, const Expr& factor, const Axes& axes) {
   return runs_along(factor, product.depth) && !runs_along(factor, axes);
 }
@@ -80,25 +75,6 @@ Schedule schedule_tiles(const Contraction& product, const TiledKernel& kernel, i
   }
   schedule.steps = {kernel.write(product, *problem.rows)};
   return schedule;
-}
-
-Offers offer_best_tiles(const Contraction& product, const std::vector<TiledKernel>& kernels, const Expr& suits,
-                        const Problem& problem) {
-  if (!count_points(problem.rows->rows).is(Op::Const)) {
-    // The best tiles for the sizes that are known, if there turn out to be enough of them, or else small ones.
-    auto large = std::ranges::min_element(kernels, {}, [](const TiledKernel& kernel) { return kernel.predict(1); });
-    Expr blocks = count_points(blocks_covering(product, count_points(product.columns), large->tile));
-    return {{suits & (kMultiprocessors * 3 / 4 <= blocks), schedule_tiles(product, *large, 1, problem)},
-            {suits, schedule_tiles(product, kernels.back(), 1, problem)}};
-  }
-  int64_t most_chunks = count_points(product.depth).as_int().value_or(0) / kShortestChunk;
-  std::pair best = {kernels.data(), int64_t{1}};
-  for (const TiledKernel& kernel : kernels) {
-    for (int64_t chunks = 1; chunks == 1 || chunks <= most_chunks; chunks *= 2) {
-      if (kernel.predict(chunks) < best.first->predict(best.second)) best = {&kernel, chunks};
-    }
-  }
-  return {{suits, schedule_tiles(product, *best.first, best.second, problem)}};
 }
 
 }  // namespace weft::passes

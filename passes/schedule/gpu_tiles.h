@@ -20,8 +20,6 @@ struct Tile {
 
 /// The batch, then the tiles down the rows, then those across `columns`.
 ir::Axes blocks_covering(const Contraction& product, const ir::Expr& columns, const Tile& tile);
-/// Their number, for typical values of the symbolic sizes.
-int64_t planned_blocks(const Contraction& product, const Tile& tile);
 
 /// `axes` are the factor's rows or columns, here and below.
 bool is_read_along_depth(const Contraction& product, const ir::Expr& factor, const ir::Axes& axes);
@@ -35,16 +33,12 @@ ir::Body write_result(const Contraction& product, const ir::Expr& row, const ir:
 struct TiledKernel {
   std::string rule;
   Tile tile;
-  /// Its time with the depth in so many chunks, in units that its rivals share.
-  std::function<double(int64_t chunks)> predict;
+  /// Its time for so many tiles, with the depth in so many chunks, in units that its rivals share.
+  std::function<double(int64_t tiles, int64_t chunks)> predict;
   /// For the product, or for that of its chunks, with the program that it came from.
   std::function<Step(const Contraction& part, const ir::RowProgram& program)> write;
 };
 
 Schedule schedule_tiles(const Contraction& product, const TiledKernel& kernel, int64_t chunks, const Problem& problem);
-
-/// The last of `kernels` must be the one that makes the most blocks.
-Offers offer_best_tiles(const Contraction& product, const std::vector<TiledKernel>& kernels, const ir::Expr& suits,
-                        const Problem& problem);
 
 }  // namespace weft::passes

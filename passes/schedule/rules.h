@@ -14,6 +14,8 @@ struct Problem {
   ir::Exprs known;
   /// The bytes in one of the CPU's vectors.
   int vector_bytes = 0;
+  /// The conditions of the earlier rules' offers. Another offer under one of them would never run.
+  ir::Exprs taken;
 };
 
 /// The first offer whose condition holds is the one that runs.

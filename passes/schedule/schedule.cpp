@@ -73,6 +73,7 @@ Schedule schedule_stages(const Node& node, std::span<const Rule> rules, int vect
   for (Rule rule : sized ? rules : std::span<const Rule>()) {
     for (Offer& offer : rule(problem)) {
       offer.condition = simplify(offer.condition);
+      problem.taken.push_back(offer.condition);
       if (!offer.condition.is(0)) variants.push_back(std::move(offer));
       if (!variants.empty() && variants.back().condition.is(1)) return combined(std::move(variants));
     }

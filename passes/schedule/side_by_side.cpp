@@ -30,8 +30,7 @@ Step one_launch(Step first, Step second) {
 }
 
 bool can_share_a_launch(const Step& first, const Step& second) {
-  auto type = [](const Step& step) { return step.body[0].as<For>()->body[0].as<Allocate>()->buffer->dtype; };
-  return uses_tensor_cores(first.body) && uses_tensor_cores(second.body) && type(first) == type(second);
+  return uses_tensor_cores(first.body) && type_on_tensor_cores(first.body) == type_on_tensor_cores(second.body);
 }
 
 }  // namespace

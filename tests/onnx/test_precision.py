@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from backend import DEVICE
 from small_models import compiled, model, normal, peer_results, saved, tool
 
 import weft
@@ -89,8 +90,19 @@ def test_the_cache_tells_precisions_apart(tmp_path, monkeypatch):
     assert len({compiled(model(LAYERS, a=A, b=B), cache=True, **each)(X)[0].tobytes() for each in choices}) == 3
 
 
+def test_tf32_is_within_its_rounding_and_leaves_the_cpu_as_it_is(tmp_path):
+    source, x = model(LAYERS, a=A, b=B), normal(40, 300)
+    (exact, _), (found, _) = (compiled(source, precision=precision)(x) for precision in ("float32", "tf32"))
+    assert np.array_equal(found, exact) == (DEVICE == "cpu")
+    np.testing.assert_allclose(found, exact, rtol=0, atol=1e-3 * np.ptp(exact))
+    path = saved(source, tmp_path / "m.onnx")
+    assert "check passed" in tool(
+        "vmrun", path, "--random", "--check", "--precision=tf32", "--define=n=40", f"--device={DEVICE}"
+    )
+
+
 def test_unknown_names_are_errors():
-    with pytest.raises(weft.Error, match='float16 or bfloat16; found "fp16"'):
+    with pytest.raises(weft.Error, match='tf32, float16 or bfloat16; found "fp16"'):
         compiled(model(LAYERS, a=A, b=B), precision="fp16")
     with pytest.raises(weft.Error, match='no node or value named "third"'):
         compiled(model(LAYERS, a=A, b=B), precision="float16", keep_float32="third")

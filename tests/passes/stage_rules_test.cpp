@@ -25,6 +25,7 @@ struct Example {
   /// Too slow for the interpreted GPU.
   std::vector<Sizes> large_sizes;
   double rtol = 0;
+  std::string precision;
 };
 
 // A module around one kernel. A tensor is "name dtype extent...", and the last is the result. Letters are sizes.
@@ -151,7 +152,7 @@ std::vector<Example> reductions() {
 
 std::vector<Example> products() {
   std::vector<Sizes> sizes = matrices({{37, 44, 20}, {18, 13, 5}, {20, 20, 0}, {1, 40, 9}, {0, 3, 3}});
-  std::vector<Sizes> large = matrices({{130, 132, 140}, {21, 33, 2101}, {400, 67, 41}, {20, 530, 33}});
+  std::vector<Sizes> large = matrices({{130, 132, 140}, {21, 33, 2101}, {400, 67, 41}, {20, 530, 33}, {6200, 13, 5}});
   std::vector<Sizes> windows = {{{"m", 70}, {"k", 20}}, {{"m", 3}, {"k", 5}}, {{"m", 0}, {"k", 5}}};
   auto window = [](const std::string& dtype, const std::string& statement) {
     return kernel({{"a", dtype, "2", "m", "k"}, {"b", dtype, "2", "k", "m"}, {"out", dtype, "2", "m", "9"}},
@@ -254,6 +255,22 @@ std::vector<Example> packed_products() {
   };
 }
 
+// Small whole numbers are exact in TF32.
+std::vector<Example> products_in_tf32() {
+  const Strings chosen = {"Product", "TurnedFactors", "Convolution", "ChannelsLast", "PackedFloats"};
+  std::vector<Example> all;
+  for (const auto& family : {products(), packed_products()}) {
+    for (Example example : family) {
+      if (!ir::has(chosen, example.name)) continue;
+      example.name += "InTf32";
+      example.rules[1] = "a TF32 product on the tensor cores";
+      example.precision = "tf32";
+      all.push_back(std::move(example));
+    }
+  }
+  return all;
+}
+
 std::vector<Example> transpositions() {
   return {
       {"Transpose", of_matrix({"R.permute_dims(x + g)"}), kTurned, matrices({{72, 68}, {9, 515}, {3, 1500}, {0, 9}}),
@@ -265,7 +282,7 @@ std::vector<Example> transpositions() {
 
 std::vector<Example> examples() {
   std::vector<Example> all = reductions();
-  for (const auto& more : {products(), products_of_halves(), packed_products(), transpositions()})
+  for (const auto& more : {products(), products_of_halves(), packed_products(), products_in_tf32(), transpositions()})
     all.insert(all.end(), more.begin(), more.end());
   return all;
 }
@@ -282,8 +299,8 @@ std::vector<Tensor> inputs_for(const Compiled& compiled, const Sizes& sizes) {
   return inputs;
 }
 
-CompileOptions fixing(const Sizes& sizes) {
-  CompileOptions options;
+CompileOptions fixing(const Example& example, const Sizes& sizes) {
+  CompileOptions options{.precision = example.precision};
   for (const auto& [name, size] : sizes) options.defines[name] = std::to_string(size);
   return options;
 }
@@ -310,13 +327,13 @@ class StageRules : public ::testing::TestWithParam<std::tuple<Backend, Example>>
 
 TEST_P(StageRules, AgreeWithTheInterpreter) {
   const auto& [backend, example] = GetParam();
-  Compiled symbolic = compile(example.script, backend, {}, false);
+  Compiled symbolic = compile(example.script, backend, fixing(example, {}), false);
   std::vector<Sizes> all = example.sizes;
   if (backend != Backend::InterpretedGpu) all.insert(all.end(), example.large_sizes.begin(), example.large_sizes.end());
   for (const Sizes& sizes : all) {
     SCOPED_TRACE(::testing::PrintToString(sizes));
     bool is_first = &sizes == all.data();
-    Compiled fixed = compile(example.script, backend, fixing(sizes), is_first);
+    Compiled fixed = compile(example.script, backend, fixing(example, sizes), is_first);
     std::vector<Tensor> inputs = inputs_for(fixed, sizes);
     std::vector<Tensor> expected = fixed.program->interpret("main", inputs);
     Strings rules = expect_right(example, fixed, inputs, expected);
@@ -324,7 +341,7 @@ TEST_P(StageRules, AgreeWithTheInterpreter) {
     if (!is_first) continue;
     EXPECT_THAT(rules, ElementsAre(StartsWith(example.rules[backend == Backend::Cpu ? 0 : 1])));
     for (int level = 1; backend == Backend::Cpu && level < host_cpu_level(); level += 2) {
-      CompileOptions options = fixing(sizes);
+      CompileOptions options = fixing(example, sizes);
       options.targets = {str("cpu:{}", cpu_level_name(level))};
       Compiled older = compile(example.script, backend, options);
       expect_right(example, older, inputs, expected);
@@ -334,7 +351,7 @@ TEST_P(StageRules, AgreeWithTheInterpreter) {
 
 TEST_P(StageRules, TakeInputsAlignedOnlyToAnElement) {
   const auto& [backend, example] = GetParam();
-  Compiled compiled = compile(example.script, backend, fixing(example.sizes[0]), false);
+  Compiled compiled = compile(example.script, backend, fixing(example, example.sizes[0]), false);
   Device device = backend == Backend::Cpu ? Device::cpu() : Device::cuda(compiled.options.gpu_index);
   std::vector<Tensor> inputs = inputs_for(compiled, example.sizes[0]);
   std::vector<Tensor> owners;
@@ -382,13 +399,48 @@ TEST_P(TensorCores, EveryTileAgreesWithTheCpu) {
                    {"64x64 tiles", {576, 704, 264}}});
   }
   for (const auto& [tiles, shape] : shapes) {
-    Example example{tiles, of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)", "float16")};
-    Sizes sizes = matrices({shape})[0];
-    Compiled compiled = compile(example.script, GetParam(), fixing(sizes), false);
-    std::vector<Tensor> inputs = inputs_for(compiled, sizes);
-    VM on_cpu(compiled.executable, {.device = DeviceKind::Cpu});
-    std::vector<Tensor> expected = on_cpu.function()(inputs);
-    EXPECT_THAT(expect_right(example, compiled, inputs, expected), ::testing::Contains(::testing::EndsWith(tiles)));
+    for (const char* dtype : {"float16", "float32"}) {
+      Example example{.script = of_factors("('m', 'k')", "('k', 'n')", "R.matmul(a, b)", dtype), .precision = "tf32"};
+      Sizes sizes = matrices({shape})[0];
+      Compiled compiled = compile(example.script, GetParam(), fixing(example, sizes), false);
+      std::vector<Tensor> inputs = inputs_for(compiled, sizes);
+      VM on_cpu(compiled.executable, {.device = DeviceKind::Cpu});
+      std::vector<Tensor> expected = on_cpu.function()(inputs);
+      EXPECT_THAT(expect_right(example, compiled, inputs, expected), ::testing::Contains(::testing::EndsWith(tiles)))
+          << dtype;
+    }
+  }
+}
+
+TEST_P(TensorCores, SymbolicRowsGetTheTilesThatSuitThem) {
+  for (const char* dtype : {"float16", "float32"}) {
+    Example example{.script = of_factors("('m', 2048)", "(2048, 64)", "R.matmul(a, b)", dtype)};
+    Compiled compiled = compile(example.script, GetParam(), {}, false);
+    for (int64_t rows : GetParam() == Backend::RealGpu ? Shape{17, 64, 65, 700, 3001, 20001} : Shape{17}) {
+      std::vector<Tensor> inputs = inputs_for(compiled, {{"m", rows}});
+      VM on_cpu(compiled.executable, {.device = DeviceKind::Cpu});
+      Strings rules = expect_right(example, compiled, inputs, on_cpu.function()(inputs));
+      if (rows != 17 && rows != 20001) continue;
+      EXPECT_EQ(rules.at(0).ends_with("in chunks of its depth"), rows == 17) << dtype;
+    }
+  }
+}
+
+// A newer GPU runs the PTX. For the interpreted one, NVRTC only compiles it.
+TEST_P(TensorCores, TheCodeForOlderGpusIsRightToo) {
+  for (const char* dtype : {"float16", "bfloat16", "float32"}) {
+    const std::string script = returning(
+        str("a: R.Tensor((72, 40), '{0}'), b: R.Tensor((40, 48), '{0}'), c: R.Tensor((48, 72), '{0}')", dtype),
+        {"R.matmul(a, b, out_dtype='float32')", "R.matmul(R.permute_dims(a), R.permute_dims(c), out_dtype='float32')"});
+    for (const char* target : {"cuda:sm_75", "cuda:sm_80"}) {
+      SCOPED_TRACE(str("{} for {}", dtype, target));
+      Compiled compiled = compile(script, GetParam(), {.targets = {target}, .precision = "tf32"});
+      // Otherwise the code would be built for the GPU at hand.
+      if (GetParam() == Backend::RealGpu) compiled.executable = compiled.program->compile();
+      std::vector<Tensor> inputs = inputs_for(compiled, {});
+      EXPECT_THAT(expect_right({}, compiled, inputs, compiled.program->interpret("main", inputs)),
+                  ElementsAre(HasSubstr("tensor cores"), HasSubstr("tensor cores")));
+    }
   }
 }
 

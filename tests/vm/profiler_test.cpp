@@ -84,6 +84,16 @@ TEST_P(Profiles, OnlyAGpusProductsOfHalvesHaveTheRoofOfTheTensorCores) {
   }
 }
 
+TEST_P(Profiles, Tf32HasHalfThatRoof) {
+  Compiled compiled = compile(returning("x: R.Tensor((64, 64), 'float32')", {"R.matmul(x, x)"}), GetParam(),
+                              {.precision = "tf32"}, false);
+  Profile profile = profile_of(compiled, {random_tensor(DType::Float32, {64, 64}, -1, 1, 1)});
+  auto row = std::ranges::find_if(profile.rows, &ProfileRow::uses_tf32);
+  ASSERT_EQ(row != profile.rows.end(), GetParam() != Backend::Cpu);
+  if (row == profile.rows.end()) return;
+  EXPECT_EQ(Roofline{.tensor_core_gflop_per_s = 900}.gflop_per_s(*row), 450);
+}
+
 TEST_P(Profiles, AScatterIsCreditedWithItsUpdatesAndNotItsSorting) {
   Profile profile = of(R"(
 @T.prim_func

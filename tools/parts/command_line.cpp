@@ -37,7 +37,8 @@ void CommandLine::compile_options(CompileOptions& options) {
   option("--define", defines_, "NAME=VALUE", "Set a free name, a top-level constant or a symbolic size");
   option("--module", options.module, "NAME", "Which module, if the file holds several");
   option("--function", options.function, "NAME", "Which public function");
-  option("--precision", options.precision, "DTYPE", "Round the factors of float32 products to float16 or bfloat16");
+  option("--precision", options.precision, "DTYPE",
+         "Round the factors of float32 products to tf32, float16 or bfloat16");
   option("--keep-float32", options.kept_in_float32, "NAME", "A node or value that --precision leaves as it is");
   option("--disable-pass", options.disabled_passes, "NAME", "Leave out an optimisation");
   flag("--no-cache", no_cache_, "Compile afresh, and keep nothing in the cache");
