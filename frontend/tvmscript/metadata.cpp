@@ -105,7 +105,9 @@ class ObjectGraph {
 
  private:
   static size_t position(const Json& reference) {
-    return (reference.is_string() ? Json::parse(reference.get<std::string>()) : reference).get<size_t>();
+    const Json parsed = reference.is_string() ? Json::parse(reference.get<std::string>()) : Json();
+    // Unlike `get`, this refuses a fraction or a negative number.
+    return (reference.is_string() ? parsed : reference).get_ref<const Json::number_unsigned_t&>();
   }
 
   const Json& node(const Json& reference) const { return json_.at("nodes").at(position(reference)); }

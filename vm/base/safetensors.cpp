@@ -14,13 +14,22 @@ namespace {
 constexpr std::array<std::string_view, kDTypeCount> kCodes = {"BOOL", "I8",  "I16", "I32",  "I64", "U8", "U16",
                                                               "U32",  "U64", "F16", "BF16", "F32", "F64"};
 
+// The library would cut a fraction off, or wrap a number that is too large.
+const nlohmann::json& whole_numbers(const std::string& name, const nlohmann::json& entry, const char* key) {
+  for (const nlohmann::json& number : entry.at(key)) {
+    if (!number.is_number_unsigned() || number.get<uint64_t>() > INT64_MAX)
+      fail("{}: expected its {} to be whole numbers from 0 to 2^63 - 1", name, key);
+  }
+  return entry.at(key);
+}
+
 Tensor read_entry(const std::string& name, const nlohmann::json& entry, std::string_view data) {
   auto spelt = entry.at("dtype").get<std::string>();
   const auto* code = std::ranges::find(kCodes, spelt);
   if (code == kCodes.end()) fail("{}: expected bools, integers or floats of 16 bits or more, found {}", name, spelt);
   auto dtype = static_cast<DType>(code - kCodes.begin());
-  auto shape = entry.at("shape").get<std::vector<int64_t>>();
-  auto [begin, end] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+  auto shape = whole_numbers(name, entry, "shape").get<std::vector<int64_t>>();
+  auto [begin, end] = whole_numbers(name, entry, "data_offsets").get<std::pair<uint64_t, uint64_t>>();
   uint64_t bytes = checked_size_bytes(dtype, shape);
   if (begin > end || end - begin != bytes)
     fail("{}: expected {} bytes for {}, found bytes {} to {}", name, bytes, type_text(dtype, shape), begin, end);
