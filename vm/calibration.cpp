@@ -125,10 +125,15 @@ void measure_cpu(MachineProfile& machine, std::vector<std::string>& warnings) {
   std::unique_ptr<DeviceProbe> all = probe_cpu(threads);
   machine.hardware = all->name();
   machine.cpu_threads = threads;
-  double core_flops = one->flops_per_us(DType::Float32);
-  int lanes = 4 << std::clamp(host_cpu_level() - 2, 0, 2);
-  machine.cpu_core_operations_per_us = kShareOfPeak * core_flops / 2 / lanes;
-  machine.cpu_crowded_share = std::min(all->flops_per_us(DType::Float32) / threads / core_flops, 1.0);
+  // A neighbour on the same core halves the rate for a while, unseen. So the best of three moments counts.
+  double core_flops = 0;
+  double crowded_flops = 0;
+  auto measure_arithmetic = [&] {
+    crowded_flops = std::max(crowded_flops, all->flops_per_us(DType::Float32) / threads);
+    std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(3 * kThreadsSpinUs));
+    core_flops = std::max({core_flops, crowded_flops, one->flops_per_us(DType::Float32)});
+  };
+  measure_arithmetic();
   machine.cpu_serial_step_us = serial_step_us();
   if (threads > 1) {
     // Tasks outlast the sharing, so that every thread comes to take one.
@@ -138,7 +143,12 @@ void measure_cpu(MachineProfile& machine, std::vector<std::string>& warnings) {
       return sharing_us(threads, 400);
     });
   }
+  measure_arithmetic();
   measure_host_memory(machine, threads);
+  measure_arithmetic();
+  int lanes = 4 << std::clamp(host_cpu_level() - 2, 0, 2);
+  machine.cpu_core_operations_per_us = kShareOfPeak * core_flops / 2 / lanes;
+  machine.cpu_crowded_share = crowded_flops / core_flops;
   if (one->was_disturbed() || all->was_disturbed())
     warnings.emplace_back("other programs kept cores busy, so the CPU's figures may be too low");
 }
