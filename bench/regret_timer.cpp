@@ -67,6 +67,13 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+// The machine's speed can change by half between rounds, so `auto` is set against the better device in each round.
+double time_beside(const Contender& contender, const Contender& better) {
+  std::vector<double> ratios;
+  std::ranges::transform(contender.turns_us, better.turns_us, std::back_inserter(ratios), std::divides());
+  return median(ratios) * median(better.turns_us);
+}
+
 std::string devices_in(const Profile& profile) {
   auto used = [&](DeviceKind device) {
     return std::ranges::any_of(
@@ -101,9 +108,10 @@ std::string time_in_turns(std::vector<Contender>& contenders, const std::vector<
       contender->turns_us.push_back(time_calls(call_of(*contender), {kTurnSeconds, 1}).median_us);
     std::ranges::next_permutation(racing);
   }
-  std::string answer = "{";
-  for (const Contender& contender : contenders)
-    answer += str("\"{}_us\": {}, ", contender.name, median(contender.turns_us));
+  const double cpu_us = median(contenders[0].turns_us);
+  const double cuda_us = median(contenders[1].turns_us);
+  std::string answer = str(R"({{"cpu_us": {}, "cuda_us": {}, "auto_us": {}, )", cpu_us, cuda_us,
+                           time_beside(contenders[2], contenders[cpu_us < cuda_us ? 0 : 1]));
   call_of(contenders.back())();
   check("auto", results[0], expected, tolerance);
   return answer + str("\"ran_on\": \"{}\"}}", devices_in(contenders.back().vm.profile(call_of(contenders.back()))));

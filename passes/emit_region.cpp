@@ -223,6 +223,14 @@ class RegionEmitter {
   }
 
   void emit_repeat(const Step& step, DeviceKind device) {
+    if (const Expr& extent = step.repeat->extent; extent.is(Op::Select) && extent[1].is(1) && extent[2].is(0)) {
+      size_t exit = code_.jump_ahead(extent[0]);
+      FunctionAssembler::Scope scope(code_);
+      // A new register holds 0.
+      code_.bind(step.repeat->var);
+      for (const Step& inner : step.steps) emit_step(inner, device);
+      return code_.land(exit);
+    }
     uint32_t turns = code_.scalar(step.repeat->extent);
     FunctionAssembler::Scope scope(code_);
     uint32_t counter = code_.bind(step.repeat->var);

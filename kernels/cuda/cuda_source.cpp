@@ -121,6 +121,12 @@ bool is_background_copy(const Store& store) {
          to->lanes == lanes_in_vector(to->dtype) && store.value.is(Op::Load) && store.value->access.aligned;
 }
 
+// The compiler would put the call under a branch, where no later pass over the same scores could share its result.
+bool masks_a_call(const Expr& expr) {
+  return expr.is(Op::Select) && expr->dtype == DType::Float32 && !expr[0]->loads &&
+         any_node(expr[1], [](const Expr& part) { return part.is(Op::Math); });
+}
+
 bool allocates_shared(const Stmt& stmt) {
   return stmt.as<Allocate>() && stmt.as<Allocate>()->buffer->scope == Scope::Shared;
 }
@@ -131,9 +137,17 @@ int64_t resident_core_blocks(const LoopFunction& kernel) {
   constexpr int64_t kRegistersInLane = 65536 / kCoreThreads;
   constexpr int64_t kOtherRegisters = 40;
   int64_t blocks = std::min<int64_t>(kSharedKibibytes / ((requested_shared_bytes(kernel) >> 10) + 1), 4);
-  visit(kernel.body, [&](const Expr& node) {
-    if (node.is(Op::StartProduct))
-      blocks = std::min(blocks, kRegistersInLane / (slices_of(node).totals_in_thread() + kOtherRegisters));
+  // The products in one loop hold their totals at the same time.
+  for_each_stmt(kernel.body, [&](const Stmt& stmt) {
+    bool is_loop = stmt.as<For>() && stmt.as<For>()->kind == LoopKind::Serial;
+    if (!is_loop && !stmt.as<Evaluate>()) return;
+    std::unordered_set<Buffer> totals;
+    int64_t registers = 0;
+    visit(Body{stmt}, [&](const Expr& node) {
+      if (node.is(Op::StartProduct) && totals.insert(node->buffer).second)
+        registers += slices_of(node).totals_in_thread() + kOtherRegisters;
+    });
+    if (registers > 0) blocks = std::min(blocks, kRegistersInLane / registers);
   });
   return blocks;
 }
@@ -165,7 +179,8 @@ using Lanes = std::vector<std::string>;
 
 class KernelWriter {
  public:
-  explicit KernelWriter(const LoopFunction& kernel) : kernel_(kernel), messages_(check_messages(kernel.body)) {}
+  explicit KernelWriter(const LoopFunction& kernel)
+      : kernel_(kernel), messages_(check_messages(kernel.body)), core_type_(type_on_tensor_cores(kernel.body)) {}
 
   std::string run() {
     std::vector<Buffer> written = free_names(kernel_.body).written;
@@ -322,7 +337,7 @@ class KernelWriter {
       case Op::CopiesInBackground: return {"kCopiesInBackground"};
       case Op::StartProduct: write_product(expr); return {};
       case Op::FinishProduct:
-        if (type_on_tensor_cores(kernel_.body) != DType::Float32) line(str("finish_product({});", name(expr->buffer)));
+        if (core_type_ != DType::Float32) line(str("finish_product({});", name(expr->buffer)));
         return {};
       case Op::Prefetch: line(str("prefetch({} + {});", name(expr->buffer), scalar(expr[0]))); return {};
       case Op::Broadcast: lanes.assign(expr->lanes, scalar(expr[0])); return lanes;
@@ -351,7 +366,7 @@ class KernelWriter {
     for (int lane = 0; lane < expr->lanes; ++lane) {
       std::vector<std::string> in;
       for (const Lanes& operand : operands) in.push_back(operand[operand.size() > 1 ? lane : 0]);
-      std::string text = operation(expr, in);
+      std::string text = core_type_ && masks_a_call(expr) ? str("choose({})", join(in)) : operation(expr, in);
       // What is made of a few small numbers reads better in line.
       bool is_brief = expr->size <= kLongestInLine / 2 && expr->lanes == 1 && !expr->loads && !is_float(expr->dtype) &&
                       !expr.is(Op::Exchange);
@@ -440,7 +455,7 @@ class KernelWriter {
                lanes.size() > 1 ? "[] = {" + join(lanes) + "}" : " = " + lanes[0]));
     } else if (const auto* allocate = stmt.as<Allocate>()) {
       const Buffer& buffer = allocate->buffer;
-      if (buffer->scope == Scope::Shared && uses_tensor_cores(kernel_.body))
+      if (buffer->scope == Scope::Shared && core_type_)
         return line(str("auto* const {} = requested_shared<{}>();", name(buffer), type_name(buffer->dtype)));
       line(str("{}{} {}[{}];", buffer->scope == Scope::Shared ? "__shared__ __align__(16) " : "",
                type_name(buffer->dtype, true), name(buffer),
@@ -467,6 +482,7 @@ class KernelWriter {
 
   const LoopFunction& kernel_;
   std::vector<std::string> messages_;
+  std::optional<DType> core_type_;
   Names names_;
   ExprMap<Lanes> values_;
   /// Of loops and bindings alone. What a branch would add need not hold where the compiler hoists a value to.

@@ -31,6 +31,13 @@ __device__ inline void start_copy(void* to, const void* from, bool exists) {
 #endif
 }
 
+__device__ inline f32 choose(bool condition, f32 if_true, f32 if_false) {
+  f32 chosen;
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; selp.f32 %0, %2, %3, p; }"
+      : "=f"(chosen) : "r"(u32(condition)), "f"(if_true), "f"(if_false));
+  return chosen;
+}
+
 __device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
 
 template <int kBatchesInFlight>

@@ -23,10 +23,21 @@ constexpr int64_t kUsualKeysInTile = 128;
 
 int64_t features_of(const Axes& axes) { return count_points(axes).as_int().value_or(INT32_MAX); }
 
-int64_t keys_in_tile(const AttentionForm& form) {
+struct KeyTile {
+  int64_t keys = kUsualKeysInTile;
+  bool holds_all = false;
+};
+
+// In the order in which they are tried.
+std::vector<KeyTile> key_tiles(const AttentionForm& form) {
   bool is_narrow = std::max(features_of(form.scoring.depth), features_of(form.mixing.columns)) <= kSliceDepth;
-  int64_t keys = features_of(form.scoring.columns);
-  return keys <= kUsualKeysInTile * (is_narrow ? 2 : 1) ? round_up(keys, kSliceDepth) : kUsualKeysInTile;
+  const int64_t most = kUsualKeysInTile * (is_narrow ? 2 : 1);
+  if (std::optional<int64_t> keys = count_points(form.scoring.columns).as_int())
+    return {*keys <= most ? KeyTile{round_up(*keys, kSliceDepth), true} : KeyTile()};
+  std::vector<KeyTile> tiles;
+  for (int64_t keys = kUsualKeysInTile; keys <= most; keys *= 2) tiles.push_back({keys, true});
+  tiles.emplace_back();
+  return tiles;
 }
 
 Expr count_blocks_of(const AttentionForm& form) {
@@ -45,9 +56,10 @@ Expr suits_attention(const AttentionForm& form) {
 
 class AttentionWriter {
  public:
-  explicit AttentionWriter(const AttentionForm& form)
+  AttentionWriter(const AttentionForm& form, const KeyTile& tile)
       : form_(form),
-        tile_(keys_in_tile(form)),
+        tile_(tile.keys),
+        holds_all_(tile.holds_all),
         queries_(count_points(form.scoring.rows)),
         keys_(count_points(form.scoring.columns)),
         feature_slices_(divide_up(features_of(form.scoring.depth), kSliceDepth)),
@@ -68,7 +80,7 @@ class AttentionWriter {
     append(out, bind_point(form_.mixing.batch, batch_));
     for (const Buffer& cell : form_.weighing.cells) cells_[cell] = add_array(out, cell->name, cell->dtype, 2);
     scores_ = add_array(out, "scores", DType::Float32, scoring_.totals_in_thread());
-    const Expr tiles = named(out, "tiles", ceil_div(maximum(keys_, 0), tile_));
+    const Expr tiles = holds_all_ ? 1 : named(out, "tiles", ceil_div(maximum(keys_, 0), tile_));
     const std::vector<RowPass>& passes = form_.weighing.passes;
     auto score_again = [&](const RowPass& pass, const Expr& tile) {
       return Body{If{boolean(&pass == passes.data()) | (1 < tiles), score_tile(tile), {}}};
@@ -109,10 +121,16 @@ class AttentionWriter {
   Expr queries_at(const Expr& slice) const { return element(array_, slice * scoring_.left.elements() + key_halves()); }
   Expr values_at(const Expr& slice) const { return element(array_, slice * mixing_.right.elements() + key_halves()); }
 
-  // A thread has two rows, and two keys of each eight. Past the last of either, it repeats the last.
+  // A thread has two rows, and two keys of each eight. Past the last row, it repeats that.
   Expr query_of(const Expr& row) const { return minimum(first_query_ + row_in_slab(thread_, row), queries_ - 1); }
   Expr key_of(const Expr& tile, const Expr& own) const {
     return tile * tile_ + floor_div(own, 2) * 8 + floor_mod(thread_, 4) * 2 + floor_mod(own, 2);
+  }
+  Expr has_key(const Expr& tile, const Expr& own) const {
+    if (keys_.is(Op::Const)) return key_of(tile, own) < keys_;
+    // Compared in 32 bits, since a thread does this for each of its scores.
+    return cast(DType::Int32, key_of(0, own)) <
+           cast(DType::Int32, holds_all_ ? keys_ : minimum(keys_ - tile * tile_, tile_));
   }
   Expr score_of(const Expr& row, const Expr& own) const {
     return element(scores_, floor_div(own, 2) * 4 + row * 2 + floor_mod(own, 2));
@@ -137,9 +155,10 @@ class AttentionWriter {
     });
     For finish = at_each_score([&](const Expr& row, const Expr& own) {
       ExprMap<Expr> point = point_at(product.rows, query_of(row));
-      point.merge(point_at(product.columns, minimum(key_of(tile, own), keys_ - 1)));
+      point.merge(point_at(product.columns, key_of(tile, own)));
       point[product.sum] = score_of(row, own);
-      return Body{Store{score_of(row, own), cast(DType::Float32, substitute(form_.score, point))}};
+      Expr score = cast(DType::Float32, substitute(form_.score, point));
+      return Body{Store{score_of(row, own), if_then_else(has_key(tile, own), score, real(DType::Float32, 0))}};
     });
     return {Barrier{}, fetch, clear_totals(scores_, scoring_), Barrier{0}, multiply, finish};
   }
@@ -162,9 +181,8 @@ class AttentionWriter {
     Expr in_registers = rewrite(value, [&](const Expr& part) {
       return part->buffer == form_.scores ? cast(part->dtype, score_of(row, own)) : part;
     });
-    Expr key = key_of(tile, own);
-    return select(key < keys_, substitute(in_registers, point_at(form_.weighing.inner, minimum(key, keys_ - 1))),
-                  otherwise);
+    return if_then_else(has_key(tile, own), substitute(in_registers, point_at(form_.weighing.inner, key_of(tile, own))),
+                        otherwise);
   }
 
   Body start_folds(const RowPass& pass) const {
@@ -219,6 +237,7 @@ class AttentionWriter {
 
   const AttentionForm& form_;
   const int64_t tile_;
+  const bool holds_all_;
   const Expr queries_;
   const Expr keys_;
   const int64_t feature_slices_;
@@ -232,14 +251,14 @@ class AttentionWriter {
   BufferMap cells_;
 };
 
-Cost cost_of_attention(const AttentionForm& form, const Node& bundle, const Exprs& known) {
+Cost cost_of_attention(const AttentionForm& form, const KeyTile& tile, const Node& bundle, const Exprs& known) {
   constexpr int64_t kInstructionsForScore = 40;
   constexpr int64_t kLeastSteps = 600;
   Expr bytes = 0;
   for (const std::vector<Buffer>& tensors : {tensors_read(bundle), bundle.outputs}) {
     for (const Buffer& tensor : tensors) bytes = bytes + element_count(tensor) * bytes_of(tensor->dtype);
   }
-  Expr scores = ceil_div(most_points(form.scoring.columns, known), keys_in_tile(form)) * keys_in_tile(form);
+  Expr scores = ceil_div(most_points(form.scoring.columns, known), tile.keys) * tile.keys;
   return {simplify(bytes), count_blocks_of(form) * scores * (kSlabRows * kInstructionsForScore),
           kLeastSteps + scores * 5};
 }
@@ -256,11 +275,16 @@ Offers gpu_attention(const Node& bundle) {
   std::optional<AttentionForm> form = parts.size() == 3 ? attention_form(parts[0], parts[1], parts[2]) : std::nullopt;
   if (!form) return {};
   const Exprs known = sizes_known_to(bundle);
-  AttentionWriter writer(*form);
-  Step step =
-      gpu_kernel(count_blocks_of(*form), kCoreThreads, boolean(true), std::bind_front(&AttentionWriter::run, &writer),
-                 known, cost_of_attention(*form, bundle, known));
-  return {{suits_attention(*form), {"attention on the tensor cores", {std::move(step)}}}};
+  Offers offers;
+  for (const KeyTile& tile : key_tiles(*form)) {
+    AttentionWriter writer(*form, tile);
+    Step step =
+        gpu_kernel(count_blocks_of(*form), kCoreThreads, boolean(true), std::bind_front(&AttentionWriter::run, &writer),
+                   known, cost_of_attention(*form, tile, bundle, known));
+    Expr fits = boolean(!tile.holds_all) | (count_points(form->scoring.columns) <= tile.keys);
+    offers.push_back({simplify(suits_attention(*form) & fits), {"attention on the tensor cores", {std::move(step)}}});
+  }
+  return offers;
 }
 
 }  // namespace weft::passes

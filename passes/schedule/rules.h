@@ -33,6 +33,7 @@ Offers cpu_transpose(const Problem& problem);
 
 Offers gpu_tensor_cores(const Problem& problem);
 Offers gpu_contraction(const Problem& problem);
+Offers gpu_lone_row(const Problem& problem);
 Offers gpu_rows(const Problem& problem);
 Offers gpu_transpose(const Problem& problem);
 

@@ -22,7 +22,7 @@ using Rule = Offers (*)(const Problem&);
 
 // In the order in which they are tried.
 constexpr std::array kCpuRules = {cpu_packed_product, cpu_contraction, cpu_rows, cpu_transpose};
-constexpr std::array kGpuRules = {gpu_tensor_cores, gpu_contraction, gpu_rows, gpu_transpose};
+constexpr std::array kGpuRules = {gpu_tensor_cores, gpu_contraction, gpu_lone_row, gpu_rows, gpu_transpose};
 
 bool reduces(const Node& node) {
   return std::ranges::any_of(stages_of(node), [](const Node& member) {
@@ -116,7 +116,7 @@ Schedule part_by_part(const Node& bundle, const std::function<Schedule(const Nod
 
 Schedule schedule_bundle_for_gpu(const Node& bundle) {
   Offers variants = gpu_attention(bundle);
-  if (variants.empty() || !variants[0].condition.is(1))
+  if (variants.empty() || !variants.back().condition.is(1))
     variants.push_back({boolean(true), part_by_part(bundle, schedule_for_gpu)});
   return combined(std::move(variants));
 }

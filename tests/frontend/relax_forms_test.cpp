@@ -286,6 +286,8 @@ TEST(Metadata, IsReadInOldAndNewFormats) {
 TEST(Metadata, MissingOrDamagedIsAnError) {
   EXPECT_THAT(relax_error(with_metadata("")), HasSubstr("show_meta=True"));
   EXPECT_THAT(relax_error(with_metadata(R"({"root": 9, "nodes": []})")), HasSubstr("damaged"));
+  for (const char* root : {"1.5", "1e30"})
+    EXPECT_THAT(relax_error(with_metadata(old_metadata(kTensor).replace(9, 1, root))), HasSubstr("damaged"));
   for (size_t length = 0; length + 4 < kTensor.size(); ++length)
     EXPECT_THAT(relax_error(with_metadata(old_metadata(kTensor.substr(0, length)))), HasSubstr("damaged"));
 }

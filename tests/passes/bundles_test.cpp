@@ -100,7 +100,11 @@ TEST_P(Bundles, AttentionIsOneKernel) {
 
 TEST_P(Bundles, AttentionFallsApartAtSizesThatDoNotSuitIt) {
   Compiled compiled = compile(AttentionCase().script(), GetParam(), {}, false);
-  for (auto [sizes, suits] : {std::pair{AttentionCase{19, 131}, true}, {{1, 40}, false}, {{18, 0}, false}}) {
+  for (auto [sizes, suits] : {std::pair{AttentionCase{19, 131}, true},
+                              {{17, 21}, true},
+                              {{17, 257}, true},
+                              {{1, 40}, false},
+                              {{18, 0}, false}}) {
     SCOPED_TRACE(str("{} keys", sizes.keys));
     Ran ran = run_and_profile(compiled, sizes.inputs());
     EXPECT_TRUE(agrees(ran.results[0], sizes.expected(), sizes.tolerance()));
