@@ -28,7 +28,8 @@ struct CompileOptions {
   /// Tell how far a long compile has come, if stderr is a terminal.
   bool show_progress = false;
   /// "float16" or "bfloat16" rounds the factors of float32 products and convolutions to that type. Their sums, and all
-  /// other operators, stay in float32. Empty, or "float32", rounds nothing.
+  /// other operators, stay in float32. "tf32" lets a GPU's tensor cores round them. Empty, or "float32", rounds
+  /// nothing.
   std::string precision;
   /// The nodes of a model, or the values of a script, whose factors are not rounded.
   std::vector<std::string> kept_in_float32;

@@ -120,6 +120,8 @@ TEST_F(TensorFiles, RefusesBadSafetensorsHeaders) {
   EXPECT_THAT(error_reading(safetensors(R"({"dtype": "F8_E5M2", "shape": [], "data_offsets": [0, 1]})")),
               HasSubstr("F8_E5M2"));
   EXPECT_THAT(error_reading(safetensors(R"({"dtype": "F32"})")), HasSubstr("damaged"));
+  EXPECT_THAT(error_reading(safetensors(R"({"dtype": "U8", "shape": [1], "data_offsets": [0, 1, 2]})")),
+              HasSubstr("w: expected 2 data_offsets, found 3"));
   for (const char* number : {"1.5", "-1", "9223372036854775808", "22222222222222222230"}) {
     EXPECT_THAT(error_reading(safetensors(str(R"({{"dtype": "F32", "shape": [{}], "data_offsets": [0, 4]}})", number))),
                 HasSubstr("w: expected its shape to be whole numbers"));

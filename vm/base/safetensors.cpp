@@ -30,6 +30,8 @@ Tensor read_entry(const std::string& name, const nlohmann::json& entry, std::str
   auto dtype = static_cast<DType>(code - kCodes.begin());
   auto shape = whole_numbers(name, entry, "shape").get<std::vector<int64_t>>();
   auto [begin, end] = whole_numbers(name, entry, "data_offsets").get<std::pair<uint64_t, uint64_t>>();
+  if (size_t count = entry.at("data_offsets").size(); count != 2)
+    fail("{}: expected 2 data_offsets, found {}", name, count);
   uint64_t bytes = checked_size_bytes(dtype, shape);
   if (begin > end || end - begin != bytes)
     fail("{}: expected {} bytes for {}, found bytes {} to {}", name, bytes, type_text(dtype, shape), begin, end);
