@@ -135,7 +135,10 @@ bool allocates_shared(const Stmt& stmt) {
 int64_t resident_core_blocks(const LoopFunction& kernel) {
   constexpr int64_t kSharedKibibytes = 228;
   constexpr int64_t kRegistersInLane = 65536 / kCoreThreads;
-  constexpr int64_t kOtherRegisters = 40;
+  // Scores that are masked one by one each have a test and an address.
+  bool has_masks = false;
+  visit(kernel.body, [&](const Expr& node) { has_masks |= masks_a_call(node); });
+  const int64_t other_registers = has_masks ? 80 : 40;
   int64_t blocks = std::min<int64_t>(kSharedKibibytes / ((requested_shared_bytes(kernel) >> 10) + 1), 4);
   // The products in one loop hold their totals at the same time.
   for_each_stmt(kernel.body, [&](const Stmt& stmt) {
@@ -145,9 +148,9 @@ int64_t resident_core_blocks(const LoopFunction& kernel) {
     int64_t registers = 0;
     visit(Body{stmt}, [&](const Expr& node) {
       if (node.is(Op::StartProduct) && totals.insert(node->buffer).second)
-        registers += slices_of(node).totals_in_thread() + kOtherRegisters;
+        registers += slices_of(node).totals_in_thread();
     });
-    if (registers > 0) blocks = std::min(blocks, kRegistersInLane / registers);
+    if (registers > 0) blocks = std::min(blocks, kRegistersInLane / (registers + other_registers));
   });
   return blocks;
 }

@@ -121,16 +121,22 @@ class AttentionWriter {
   Expr queries_at(const Expr& slice) const { return element(array_, slice * scoring_.left.elements() + key_halves()); }
   Expr values_at(const Expr& slice) const { return element(array_, slice * mixing_.right.elements() + key_halves()); }
 
-  // A thread has two rows, and two keys of each eight. Past the last row, it repeats that.
+  // A thread has two rows, and two keys of each eight. Past the last of either, it repeats the last.
   Expr query_of(const Expr& row) const { return minimum(first_query_ + row_in_slab(thread_, row), queries_ - 1); }
   Expr key_of(const Expr& tile, const Expr& own) const {
     return tile * tile_ + floor_div(own, 2) * 8 + floor_mod(thread_, 4) * 2 + floor_mod(own, 2);
   }
+  // A symbolic number of keys is compared in 32 bits, since a thread does that for each of its scores.
+  Expr keys_in(const Expr& tile) const {
+    return cast(DType::Int32, holds_all_ ? keys_ : minimum(keys_ - tile * tile_, tile_));
+  }
   Expr has_key(const Expr& tile, const Expr& own) const {
-    if (keys_.is(Op::Const)) return key_of(tile, own) < keys_;
-    // Compared in 32 bits, since a thread does this for each of its scores.
-    return cast(DType::Int32, key_of(0, own)) <
-           cast(DType::Int32, holds_all_ ? keys_ : minimum(keys_ - tile * tile_, tile_));
+    return keys_.is(Op::Const) ? key_of(tile, own) < keys_ : cast(DType::Int32, key_of(0, own)) < keys_in(tile);
+  }
+  // Loads under masks would wait for each other, a few at a time.
+  Expr nearest_key(const Expr& tile, const Expr& own) const {
+    if (keys_.is(Op::Const)) return minimum(key_of(tile, own), keys_ - 1);
+    return tile * tile_ + cast(DType::Int64, minimum(cast(DType::Int32, key_of(0, own)), keys_in(tile) - 1));
   }
   Expr score_of(const Expr& row, const Expr& own) const {
     return element(scores_, floor_div(own, 2) * 4 + row * 2 + floor_mod(own, 2));
@@ -155,10 +161,9 @@ class AttentionWriter {
     });
     For finish = at_each_score([&](const Expr& row, const Expr& own) {
       ExprMap<Expr> point = point_at(product.rows, query_of(row));
-      point.merge(point_at(product.columns, key_of(tile, own)));
+      point.merge(point_at(product.columns, nearest_key(tile, own)));
       point[product.sum] = score_of(row, own);
-      Expr score = cast(DType::Float32, substitute(form_.score, point));
-      return Body{Store{score_of(row, own), if_then_else(has_key(tile, own), score, real(DType::Float32, 0))}};
+      return Body{Store{score_of(row, own), cast(DType::Float32, substitute(form_.score, point))}};
     });
     return {Barrier{}, fetch, clear_totals(scores_, scoring_), Barrier{0}, multiply, finish};
   }
@@ -181,8 +186,8 @@ class AttentionWriter {
     Expr in_registers = rewrite(value, [&](const Expr& part) {
       return part->buffer == form_.scores ? cast(part->dtype, score_of(row, own)) : part;
     });
-    return if_then_else(has_key(tile, own), substitute(in_registers, point_at(form_.weighing.inner, key_of(tile, own))),
-                        otherwise);
+    return select(has_key(tile, own), substitute(in_registers, point_at(form_.weighing.inner, nearest_key(tile, own))),
+                  otherwise);
   }
 
   Body start_folds(const RowPass& pass) const {

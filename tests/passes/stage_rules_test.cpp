@@ -414,7 +414,7 @@ TEST_P(TensorCores, EveryTileAgreesWithTheCpu) {
 
 TEST_P(TensorCores, SymbolicRowsGetTheTilesThatSuitThem) {
   for (const char* dtype : {"float16", "float32"}) {
-    Example example{.script = of_factors("('m', 2048)", "(2048, 64)", "R.matmul(a, b)", dtype)};
+    Example example{.script = of_factors("('m', 2048)", "(2048, 16)", "R.matmul(a, b)", dtype)};
     Compiled compiled = compile(example.script, GetParam(), {}, false);
     for (int64_t rows : GetParam() == Backend::RealGpu ? Shape{17, 64, 65, 700, 3001, 20001} : Shape{17}) {
       std::vector<Tensor> inputs = inputs_for(compiled, {{"m", rows}});
