@@ -45,14 +45,14 @@ test test-gpu: configure-python
 	@for file in $(patsubst %,tests/%/requirements.txt,tvm python onnx); do scripts/install_python_packages.sh $$file || exit; done
 	@scripts/run_all_tests.sh $(BUILD)
 
-# The GPU's tests under compute-sanitizer, and then saved files from their PTX alone. Racecheck loses track of
-# graphs that several threads launch at once; other tests give it the same kernels.
+# The GPU's tests under compute-sanitizer, and then saved files from their PTX alone. Racecheck fails with
+# an internal error when several threads launch at once, so it leaves out those tests.
 test-gpu-tools: export WEFT_REQUIRE_GPU := 1
 test-gpu-tools: build
 	@for tool in memcheck racecheck; do \
 	  WEFT_TEST_WRAPPER="compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no" \
 	    scripts/run_tests.sh $(BUILD) --gtest_filter="*RealGpu*-*Endurance*:*HugeTensors*$$untracked" || exit; \
-	  untracked=':*GraphsOnThreads*'; done
+	  untracked=':*OnThreads*:*OnEachThread*'; done
 	@CUDA_FORCE_PTX_JIT=1 scripts/run_tests.sh $(BUILD) --gtest_filter='*SavedFile*RealGpu*'
 
 # Published networks from both of PyTorch's exporters, on the device that WEFT_DEVICE names. They take 8 GB of disk.
