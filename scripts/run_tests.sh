@@ -8,6 +8,8 @@ program=$1/bin/${WEFT_TEST_PROGRAM:-weft_tests}
 shift
 shards=${WEFT_TEST_JOBS:-$(nproc)}
 read -ra wrapper <<<"${WEFT_TEST_WRAPPER:-}"
+# Nothing that the tests compile is kept.
+export WEFT_CACHE_MB=0
 logs=$(mktemp -d)
 workers=()
 
