@@ -8,7 +8,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build demo python wheel test test-gpu test-networks test-threads test-tvm test-tvm-quick lint bench bench-python bench-regret \
         fuzz similarity generation bench-networks bench-gpu-networks test-gpu-tools test-sanitizers \
-        test-runtime-sanitizers clean configure configure-python configure-sanitizers
+        test-sanitizers-quick clean configure configure-python configure-sanitizers
 
 # So that the build folders beside $(BUILD), such as the wheel's, find its objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -41,7 +41,7 @@ wheel: configure-python
 test-gpu: export WEFT_REQUIRE_GPU := 1
 test test-gpu: configure-python
 	@cmake --build $(BUILD)
-	@scripts/install_packages.sh dpkg-dev file git locales pkgconf
+	@scripts/install_packages.sh dpkg-dev file gdb git locales pkgconf
 	@for file in $(patsubst %,tests/%/requirements.txt,tvm python onnx); do scripts/install_python_packages.sh $$file || exit; done
 	@scripts/run_all_tests.sh $(BUILD)
 
@@ -73,11 +73,14 @@ test-threads: configure
 	@$(BUILD)/bin/vmcompile bench/programs/service.py --target cpu -o $(BUILD)-tsan/service.weft
 	@$(FIXED_ADDRESSES) $(BUILD)-tsan/bin/weft_traffic $(BUILD)-tsan/service.weft
 
-# The runtime alone under both sanitizers, but for its longest tests. Leaks are counted by the tests of faults.
-test-runtime-sanitizers: configure
+# The unit tests under both sanitizers, without the sweeps and large programs. Leaks are counted by the tests of faults.
+LONG_TESTS := *RealGpu* *Endurance.* *HugeTensors.* *RandomPrograms.* *StageRules.Agree* Examples.* WholePipeline.* \
+              Soundness.* *Bundle* *TensorCores.* *Nests.Long* *Nests.Many* *Nests.Histograms* \
+              $(patsubst %,*%.*InterpretedGpu*,StageRules Nests Arena Chain Operators NumericRules KernelLanguage Regressions)
+test-sanitizers-quick: configure
 	@cmake --build $(BUILD) --target weft_sanitized_tests
-	@ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 WEFT_TEST_PROGRAM=weft_sanitized_tests WEFT_TEST_WRAPPER="$(FIXED_ADDRESSES)" \
-	  scripts/run_tests.sh $(BUILD) --gtest_filter='-*RealGpu*:*Endurance.*:*/Arena.*InterpretedGpu:*Chain.*InterpretedGpu'
+	@ulimit -s 65536 && ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 WEFT_TEST_PROGRAM=weft_sanitized_tests \
+	  WEFT_TEST_WRAPPER="$(FIXED_ADDRESSES)" scripts/run_tests.sh $(BUILD) --gtest_filter="-$$(echo '$(LONG_TESTS)' | tr ' ' :)"
 
 # The whole GoogleTest suite under AddressSanitizer, whose stack frames are large, and UBSan.
 test-sanitizers: configure-sanitizers

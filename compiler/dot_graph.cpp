@@ -4,6 +4,7 @@
 
 #include "ir/print_loops.h"
 #include "passes/place.h"
+#include "vm/base/encoding.h"
 
 namespace weft::compiler {
 
@@ -17,7 +18,7 @@ constexpr double kTypicalSize = 1024;
 // Lines as one quoted string. Graphviz gives a meaning to backslashes and to HTML's entities.
 std::string label(const std::vector<std::string>& lines) {
   std::string out;
-  for (char character : join(lines, "\n")) {
+  for (char character : as_utf8(join(lines, "\n"))) {
     bool is_control = static_cast<unsigned char>(character) < ' ';
     out += character == '\n'                       ? "\\n"
            : character == '&'                      ? "&amp;"

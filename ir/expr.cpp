@@ -137,13 +137,14 @@ Expr::Expr(ExprNode node) {
   node.hash =
       mix(mix(static_cast<size_t>(node.op) << 8 | static_cast<size_t>(node.dtype), node.lanes), node.value.bits);
   if (node.buffer) node.hash = mix(node.hash, node.buffer->serial);
-  node.size = 1;
+  node.size = node.depth = 1;
   node.loads = node.op == Op::Load;
   node.checks = node.op == Op::Check;
   node.is_index = is_index_operation(node);
   for (const Expr& operand : node.operands) {
     node.hash = mix(node.hash, operand->hash);
     node.size = std::min(node.size + operand->size, kLargestSize);
+    node.depth = std::max(node.depth, operand->depth + 1);
     node.loads |= operand->loads;
     node.checks |= operand->checks;
     node.is_index &= operand->is_index;

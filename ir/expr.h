@@ -143,6 +143,7 @@ struct ExprNode {
   size_t hash = 0;
   /// Nodes in the tree, shared ones counted each time. It saturates.
   int64_t size = 1;
+  int depth = 1;
   bool loads = false;
   bool checks = false;
   /// Made only of sizes and constants, by integer operations that the VM has.

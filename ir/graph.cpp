@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/simplify.h"
 #include "vm/base/shape.h"
 
 namespace weft::ir {
@@ -91,7 +92,8 @@ Buffer copied_tensor(const Node& node) {
   if (stage == nullptr || node.outputs.size() != 1 || !stage->accumulators.empty()) return {};
   const Expr& value = stage->values[0];
   bool copies = value.is(Op::Load) && reads_own_point(value, stage->axes) &&
-                value->buffer->dtype == node.outputs[0]->dtype && value->buffer->shape == node.outputs[0]->shape;
+                value->buffer->dtype == node.outputs[0]->dtype &&
+                provably_equal(value->buffer->shape, node.outputs[0]->shape);
   return copies ? value->buffer : Buffer();
 }
 

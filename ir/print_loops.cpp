@@ -1,7 +1,6 @@
 #include "ir/print_loops.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
 #include "ir/atomics.h"
@@ -236,10 +235,10 @@ class KernelPrinter {
 std::string Names::fresh(std::string_view hint) {
   std::string base;
   for (char c : anonymous_ ? "v" : hint.substr(0, kLongestIdentifier)) {
-    bool plain = c > 0 && std::isalnum(c) != 0;
+    bool plain = is_letter(c) || is_digit(c);
     if (plain || (!base.empty() && base.back() != '_')) base += plain ? c : '_';
   }
-  if (base.empty() || std::isdigit(base[0]) != 0 || is_reserved(base)) base = "v_" + base;
+  if (base.empty() || is_digit(base[0]) || is_reserved(base)) base = "v_" + base;
   std::string name = base;
   while (uses_.contains(name)) name = str("{}_{}", base, ++uses_[base]);
   uses_[name] = 0;

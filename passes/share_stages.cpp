@@ -17,15 +17,6 @@ struct ExprsHash {
   }
 };
 
-// The tensor that `node` copies unchanged, or null.
-Buffer copied_tensor(const Node& node, const Stage& stage) {
-  const Expr& value = stage.values[0];
-  if (!stage.accumulators.empty() || !value.is(Op::Load) ||
-      !provably_equal(value->buffer->shape, node.outputs[0]->shape))
-    return nullptr;
-  return reads_own_point(value, stage.axes) ? value->buffer : nullptr;
-}
-
 class Sharer {
  public:
   void run(Block& block) {
@@ -39,7 +30,7 @@ class Sharer {
         made_at[output] = node.location.line;
       auto* stage = node.as<Stage>();
       if (stage == nullptr) continue;
-      if (Buffer source = copied_tensor(node, *stage)) {
+      if (Buffer source = copied_tensor(node)) {
         originals[node.outputs[0]] = source;
         if (auto maker = made_at.find(source); maker != made_at.end() && maker->second == node.location.line)
           names[source] = node.outputs[0];

@@ -1,13 +1,13 @@
 // The roofline plot: a panel for each device, with a numbered dot for each kernel and a key beneath.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <numbers>
 
 #include "reports/figures.h"
 #include "reports/profile_text.h"
 #include "reports/report.h"
+#include "vm/base/encoding.h"
 #include "vm/base/text.h"
 
 namespace weft::reports {
@@ -31,20 +31,8 @@ constexpr const char* kFaintInk = "#66727f";
 constexpr const char* kKernelColour = "#1864ab";
 constexpr const char* kFallbackColour = "#c2410c";
 
-// The bytes in the character at the start of `text`, or 0 if XML cannot hold it.
-size_t character_bytes(std::string_view text) {
-  auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 ? 1 : 0;
-  auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3f);
-  }
-  constexpr std::array<uint32_t, 5> kLowest = {0, 0, 0x80, 0x800, 0x10000};
-  bool allowed = code < 0xd800 || (code >= 0xe000 && code < 0xfffe) || (code >= 0x10000 && code < 0x110000);
-  return code >= kLowest[length] && allowed ? length : 0;
+bool xml_can_hold(std::string_view character) {
+  return !character.empty() && (character[0] & 0xe0) != 0 && character != "\uFFFE" && character != "\uFFFF";
 }
 
 std::string escaped(std::string_view text, size_t most_characters = 200) {
@@ -52,7 +40,7 @@ std::string escaped(std::string_view text, size_t most_characters = 200) {
   for (size_t count = 1; !text.empty(); ++count) {
     size_t length = character_bytes(text);
     if (count == most_characters && text.size() > length) return out + "&#8230;";
-    if (length == 0) {
+    if (!xml_can_hold(text.substr(0, length))) {
       out += '?';
     } else if (text[0] == '<' || text[0] == '>' || text[0] == '&') {
       out += str("&#{};", static_cast<int>(text[0]));

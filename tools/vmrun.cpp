@@ -231,7 +231,12 @@ void run(const Options& options) {
   deadline.lift();
   std::vector<StagedFile> files =
       profile ? stage_profile_files(options, signature.name, *profile) : std::vector<StagedFile>();
-  if (!options.output.empty()) write_results(options.output, report.results, report.dumps);
+  if (!options.output.empty()) {
+    write_results(options.output, report.results, report.dumps);
+    // It may be an input, or somebody's only copy, so it stays.
+    if (std::optional<std::string> stale = find_result(options.output, report.results.size()))
+      options.compile.warn(str("{}: warning: this is not a result of this run, and was left as it is", *stale));
+  }
   for (StagedFile& file : files) file.commit();
   if (!diagnostics.expected.empty()) {
     expect_results(report.results, diagnostics.expected, diagnostics.tolerance);

@@ -20,6 +20,8 @@ class DeviceSet {
   int threads() const { return static_cast<int>(context_.threads); }
   int gpu_index() const { return gpu_index_; }
   std::atomic<int64_t>& cancelled() { return context_.cancelled; }
+  /// One that came after the last call had ended is not meant for the next.
+  void forget_cancellation() { context_.cancelled.store(0, std::memory_order_relaxed); }
 
   /// In what `counters` returns, those that it does not work out.
   Counters counts;
@@ -27,8 +29,6 @@ class DeviceSet {
 
   /// Throws if a kernel of an earlier call is known to have failed.
   void begin_call(std::optional<void*> callers_stream) {
-    // A cancellation that came after the last call had ended is not meant for this one.
-    context_.cancelled.store(0, std::memory_order_relaxed);
     brief_us_ = options_.before_long_work ? kBriefCallUs : kForever;
     if (callers_stream || callers_stream_) change_stream(callers_stream);
     if (gpu_busy_ && !is_captured_) raise_gpu_failure();

@@ -70,6 +70,8 @@ void Machine::call(int function, std::span<const Tensor> inputs, std::span<Tenso
   destinations_.clear();
   if (options.into_results || !code.destinations.empty()) find_destinations(options.into_results);
   ++devices_.counts.calls;
+  // Rehearsals are parts of one call.
+  if (calls_left_ < 0) devices_.forget_cancellation();
   try {
     devices_.begin_call(options.stream);
     push_frame(code);

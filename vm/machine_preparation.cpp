@@ -75,6 +75,7 @@ void Machine::prepare(int function, const std::vector<std::vector<int64_t>>& sha
   if (shapes.size() > wanted.parameters.size())
     fail("{} takes {}, found {}", wanted.name, counted(wanted.parameters.size(), "input"),
          counted(shapes.size(), "shape"));
+  devices_.forget_cancellation();
   devices_.wait();
   // Zero is an index of anything, and one is a divisor.
   for (int64_t value : {0, 1}) {

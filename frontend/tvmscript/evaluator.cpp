@@ -33,15 +33,13 @@ Value parse_number(std::string text) {
   const char* last = text.data() + text.size();
   uint64_t whole = 0;
   if (auto [end, error] = std::from_chars(first, last, whole, base); end == last) {
-    if (error != std::errc()) return std::strtod(text.c_str(), nullptr);
+    if (error != std::errc()) return parse_float(text).value_or(HUGE_VAL);
     return whole <= INT64_MAX ? Value(static_cast<int64_t>(whole))
                               : Value(constant(DType::UInt64, {static_cast<int64_t>(whole)}));
   }
-  double number = 0;
-  auto [end, error] = std::from_chars(first, last, number);
-  if (end != last || base != 10) fail("expected a number, found '{}'", text);
-  // Out of range, a float is infinite or 0.
-  return error == std::errc() ? number : text.find("e-") != std::string::npos ? 0.0 : HUGE_VAL;
+  std::optional<double> number = base == 10 ? parse_float(text) : std::nullopt;
+  if (!number) fail("expected a number, found '{}'", text);
+  return *number;
 }
 
 Value slice_of(const Sequence& sequence, const Slice& slice) {
@@ -88,6 +86,7 @@ void Context::warn(Location location, std::string_view message) const {
 Evaluator::Nested::Nested(Evaluator& evaluator, NameScope* parent) : evaluator_(evaluator), outer_(evaluator.scope_) {
   if (evaluator.context_.call_depth >= kDeepestNesting)
     fail("calls and blocks may be nested at most {} deep", kDeepestNesting);
+  evaluator.context_.budget.spend(Budget::kCallSteps);
   ++evaluator.context_.call_depth;
   evaluator.scope_ = evaluator.context_.new_scope(parent != nullptr ? parent : outer_);
 }
@@ -114,7 +113,9 @@ std::optional<Value> Evaluator::host_constant(const std::string& name) {
       Evaluator host(context_, nullptr);
       Nested depth(host);
       known->second = host.evaluate(syntax->second);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the name is then reported as free
+    } catch (const Error&) {
+      // Otherwise the name is reported as free.
+      if (context_.budget.is_spent()) throw;
     }
   }
   return known->second.as<ThisModule>() ? std::nullopt : std::optional(known->second);
@@ -253,10 +254,13 @@ Value Evaluator::operate(const std::string& op, const std::vector<Value>& operan
   if (!is_tuple(a) || (op != "+" && op != "*")) return apply_binary(op, a, b, location);
   Sequence result = op == "+" ? *a.as<Sequence>() : Sequence();
   const std::vector<Value>& more = expect<Sequence>(op == "+" ? b : a, "a sequence").items;
-  for (int64_t times = op == "+" ? 1 : to_integer(b); times > 0 && !more.empty(); --times) {
-    append(result.items, more);
-    if (std::ssize(result.items) > kLongestSequence) fail("a sequence may have at most {} items", kLongestSequence);
-  }
+  int64_t times = more.empty() ? 0 : op == "+" ? 1 : std::clamp<int64_t>(to_integer(b), 0, kLongestSequence + 1);
+  int64_t length = std::ssize(result.items) + times * std::ssize(more);
+  if (length > kLongestSequence) fail("a sequence may have at most {} items", kLongestSequence);
+  // Before the copies are made, since each item may be large.
+  for (size_t i = 0; times > 1 && i < more.size(); ++i) context_.budget.spend_on(more[i], times);
+  result.items.reserve(length);
+  while (times-- > 0) append(result.items, more);
   return result;
 }
 
@@ -370,8 +374,12 @@ Value Evaluator::evaluate_unlocated(const Syntax& syntax) {
 }
 
 Value Evaluator::evaluate(const Syntax& syntax) {
-  if (--context_.steps_left < 0) fail_at(syntax.location, "the script expands to too many expressions");
-  return located_at(syntax.location, [&] { return evaluate_unlocated(syntax); });
+  return located_at(syntax.location, [&] {
+    context_.budget.spend(Budget::kExpressionSteps);
+    Value value = evaluate_unlocated(syntax);
+    context_.budget.spend_on(value);
+    return value;
+  });
 }
 
 void Evaluator::bind(const std::string& name, const Value& value) {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <set>
 
+#include "frontend/tvmscript/budget.h"
 #include "frontend/tvmscript/reader.h"
 #include "frontend/tvmscript/scalars.h"
 #include "frontend/tvmscript/script.h"
@@ -21,8 +22,7 @@ struct Context {
   NameScope* module_scope = nullptr;
   std::map<std::string, Value> host_constants;
   std::set<std::string> defines_used;
-  /// Spent by every expression, so that no script can make reading take for ever.
-  int64_t steps_left = 50'000'000;
+  Budget budget{source.text.size()};
   int call_depth = 0;
 
   NameScope* new_scope(NameScope* parent) { return &scopes.emplace_back(NameScope{parent, {}}); }

@@ -67,6 +67,7 @@ const Kernel& ModuleState::kernel(Context& context, const Statement& definition)
 
 void GraphReader::add(Node node) {
   if (block_ == nullptr) fail("a signature cannot compute anything");
+  context_.budget.spend(Budget::kCallSteps);
   follow_operands(node);
   block_->nodes.push_back(std::move(node));
 }

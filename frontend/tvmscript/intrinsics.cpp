@@ -49,10 +49,9 @@ void add_float_pair(Table& table, std::string_view names,
 
 Value typed(DType dtype, const Value& value) {
   if (const auto* text = value.as<std::string>()) {
-    char* end = nullptr;
-    double number = std::strtod(text->c_str(), &end);
-    if (text->empty() || *end != '\0') fail_expecting("a number", value);
-    return real(dtype, number);
+    std::optional<double> number = parse_float(*text);
+    if (!number) fail_expecting("a number", value);
+    return real(dtype, *number);
   }
   return for_each_lane({value}, [&](const Values& in) -> Value { return to_scalar(in[0], dtype); });
 }

@@ -14,13 +14,12 @@ namespace {
 
 // As in Python itself.
 constexpr size_t kDeepestBrackets = 200;
+// Each is held in memory. Large tensors belong in the metadata, which is one token.
+constexpr size_t kMostTokens = 4'000'000;
 constexpr int kTabStop = 8;
 constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_name_byte(char c) {
-  return (c & 0x80) != 0 || c == '_' || is_digit(c) || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z');
-}
+bool is_name_byte(char c) { return (c & 0x80) != 0 || c == '_' || is_digit(c) || is_letter(c); }
 
 class Lexer {
  public:
@@ -42,7 +41,7 @@ class Lexer {
           line_.indent = c == '\t' ? (line_.indent / kTabStop + 1) * kTabStop : line_.indent + (c == '\f' ? 0 : 1);
         at_ += (c & 0x80) != 0 ? kNoBreakSpace.size() : 1;
       } else {
-        line_.tokens.push_back(token());
+        add(token());
       }
     }
     if (!open_.empty()) fail_at(open_.back().location, "this '{}' is never closed", open_.back().text);
@@ -65,9 +64,14 @@ class Lexer {
     return text_[at_++];
   }
 
+  void add(Token next) {
+    if (++token_count_ > kMostTokens) fail_at(next.location, "a script may have at most {} tokens", kMostTokens);
+    line_.tokens.push_back(std::move(next));
+  }
+
   void end_line() {
     if (!line_.tokens.empty()) {
-      line_.tokens.push_back({Token::EndOfLine, "", here()});
+      add({Token::EndOfLine, "", here()});
       lines_.push_back(std::move(line_));
     }
     line_ = {};
@@ -94,19 +98,20 @@ class Lexer {
   }
 
   Token symbol(Location start) {
-    static constexpr std::array kLong = {"**=", "//=", ">>=", "<<=", "...", "->", "**", "//", "<<", ">>", "<=", ">=",
-                                         "==",  "!=",  "+=",  "-=",  "*=",  "/=", "%=", "&=", "|=", "^=", ":="};
+    static constexpr std::array<std::string_view, 23> kLong = {"**=", "//=", ">>=", "<<=", "...", "->", "**", "//",
+                                                               "<<",  ">>",  "<=",  ">=",  "==",  "!=", "+=", "-=",
+                                                               "*=",  "/=",  "%=",  "&=",  "|=",  "^=", ":="};
     Token token{Token::Symbol, std::string(1, peek()), start};
     for (std::string_view spelling : kLong) {
-      if (token.text.size() == 1 && rest().starts_with(spelling)) token.text = spelling;
+      if (spelling[0] == peek() && token.text.size() == 1 && rest().starts_with(spelling)) token.text = spelling;
     }
     at_ += token.text.size();
     static constexpr std::string_view kOpening = "([{";
     static constexpr std::string_view kClosing = ")]}";
-    if (kOpening.find(token.text) != std::string::npos) {
+    if (kOpening.find(token.text[0]) != std::string::npos) {
       if (open_.size() == kDeepestBrackets) fail_at(start, "brackets may be nested at most {} deep", kDeepestBrackets);
       open_.push_back(token);
-    } else if (kClosing.find(token.text) != std::string::npos) {
+    } else if (kClosing.find(token.text[0]) != std::string::npos) {
       if (open_.empty()) fail_at(start, "this '{}' closes nothing", token.text);
       char expected = kClosing[kOpening.find(open_.back().text)];
       if (token.text[0] != expected) {
@@ -157,6 +162,7 @@ class Lexer {
   std::string_view text_;
   Location origin_;
   size_t at_ = 0;
+  size_t token_count_ = 0;
   size_t line_start_ = 0;
   int line_number_ = 1;
   std::vector<Token> open_;

@@ -37,7 +37,12 @@ Value fold(const std::string& op, const Arguments& call) {
   std::vector<Value> items = call.positional.size() == 1 ? to_items(call.positional[0]) : call.positional;
   if (items.empty()) fail("{} needs at least one value", call.callee);
   Value result = items[0];
-  for (size_t i = 1; i < items.size(); ++i) result = apply_binary(op, result, items[i], call.location);
+  for (size_t i = 1; i < items.size(); ++i) {
+    result = apply_binary(op, result, items[i], call.location);
+    for (const Value& lane : to_items(result)) {
+      if (lane.as<Expr>()) check_expression(*lane.as<Expr>());
+    }
+  }
   return result;
 }
 

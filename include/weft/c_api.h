@@ -124,7 +124,8 @@ int weft_vm_function(WeftVm* vm, const char* name, WeftFunction** function);
 int weft_vm_bind(WeftVm* vm, const WeftWeights* weights);
 int weft_vm_wait(WeftVm* vm);
 int weft_vm_trim(WeftVm* vm);
-/* Safe from any thread, and from a signal handler. */
+/* Affects only a call that has begun, so repeat it until the call returns. Safe from any thread, and from a signal
+ * handler. */
 void weft_vm_cancel(WeftVm* vm);
 /* `name` is that of a member of weft::Counters or weft::GraphCounts in weft/counters.h, such as "fallbacks". */
 int weft_vm_counter(const WeftVm* vm, const char* name, int64_t* value);

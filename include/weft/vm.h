@@ -146,7 +146,8 @@ class WEFT_API VM {
   void bind(const Weights& weights);
   void wait();
   /// Makes the call in progress throw, within a part of one CPU kernel. GPU kernels that were launched run to their
-  /// end. Safe from any thread, and from a signal handler.
+  /// end. A call that has not begun is not affected, so repeat this until the call returns. Safe from any thread, and
+  /// from a signal handler.
   void cancel();
   /// Gives back the arenas; the next call makes new ones. weft/memory.h trims the pools.
   void trim();

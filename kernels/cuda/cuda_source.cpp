@@ -110,8 +110,8 @@ std::string atomic_call(Op combiner, const Expr& target, const std::string& addr
   if (is_float(target->dtype))
     return str("atomic_extreme<{}, i{}, {}>({}, {});", combiner == Op::Max, bits.substr(1), bits, address, operand);
   std::string_view type = combiner == Op::Min || combiner == Op::Max ? type_name(target->dtype) : bits;
-  return str("atomic{0:c}{1}(({2}*)({3}), {2}({4}));", static_cast<char>(std::toupper(target->text[0])),
-             target->text.substr(1), type, address, operand);
+  return str("atomic{0:c}{1}(({2}*)({3}), {2}({4}));", upper_case(target->text[0]), target->text.substr(1), type,
+             address, operand);
 }
 
 // What the GPU can move from a tensor to shared memory without a thread's waiting for it.

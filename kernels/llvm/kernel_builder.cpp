@@ -31,14 +31,29 @@ struct Kernel {
   int64_t workspace_slots = 0;
 };
 
-// Builds one function: a kernel, or the body of one of its parallel loops.
-bool is_long(const For& loop) { return loop.axis.extent.as_int().value_or(INT64_MAX) > 1 << 12; }
+// A look at the flag that cancels the call is lost among so many turns.
+constexpr double kManyTurns = 1 << 12;
+
+double turns_of(const For& loop) {
+  std::optional<int64_t> extent = loop.axis.extent.as_int();
+  return extent ? static_cast<double>(*extent) : 2 * kManyTurns;
+}
+
+// Of the innermost loop of the longest nest.
+double turns_in(const Body& body) {
+  double most = 1;
+  for (const Stmt& stmt : body) {
+    if (const auto* loop = stmt.as<For>()) most = std::max(most, turns_of(*loop) * turns_in(loop->body));
+    if (const auto* choice = stmt.as<If>())
+      most = std::max({most, turns_in(choice->then_body), turns_in(choice->else_body)});
+  }
+  return most;
+}
 
 // One trip through a tensor ends soon enough. A loop that makes many, or that no tensor bounds, may not.
-bool may_be_endless(const For& loop, bool is_outermost) {
-  if (!is_long(loop)) return false;
-  if (is_outermost && any_stmt(loop.body, [](const Stmt& stmt) { return stmt.as<For>() && is_long(*stmt.as<For>()); }))
-    return true;
+bool may_be_endless(const For& loop) {
+  if (double inner = turns_in(loop.body); inner >= kManyTurns) return turns_of(loop) * inner > kManyTurns * kManyTurns;
+  if (turns_of(loop) <= kManyTurns) return false;
   bool indexes = any_stmt(loop.body, [&](const Stmt& stmt) {
     return stmt.as<Let>() && stmt.as<Let>()->value->is_index && uses(stmt.as<Let>()->value, loop.axis.var);
   });
@@ -46,6 +61,7 @@ bool may_be_endless(const For& loop, bool is_outermost) {
   return !indexes;
 }
 
+// Builds one function: a kernel, or the body of one of its parallel loops.
 class FunctionBuilder {
  public:
   explicit FunctionBuilder(Kernel& kernel) : kernel_(kernel), builder_(kernel.module.getContext()) {
@@ -451,7 +467,7 @@ class FunctionBuilder {
     if (const auto* loop = stmt.as<For>()) {
       if (loop->kind == LoopKind::Parallel) return emit_parallel_loop(*loop);
       emit_loop(loop->axis.var, builder_.getInt64(0), value(loop->axis.extent), loop->body,
-                loop->kind == LoopKind::Unrolled, may_be_endless(*loop, loops_.empty()));
+                loop->kind == LoopKind::Unrolled, may_be_endless(*loop));
     } else if (const auto* repeat = stmt.as<While>()) {
       emit_while([&] { return value(repeat->condition); }, repeat->body, [&] { stop_if_cancelled(); });
     } else if (const auto* choice = stmt.as<If>()) {

@@ -1,6 +1,5 @@
 // Products of tensors. Each is a contraction: operands whose axes have labels, summed over the labels not kept.
 #include <algorithm>
-#include <cctype>
 
 #include "ir/print_loops.h"
 #include "kernels/ops/families.h"
@@ -117,7 +116,7 @@ Labels parse_term(const std::string& term, size_t batch_rank) {
     if (i == ellipsis) {
       append(labels, batch_labels(batch_rank));
       i += kEllipsis.size() - 1;
-    } else if (std::isalpha(static_cast<unsigned char>(term[i])) != 0) {
+    } else if (is_letter(term[i])) {
       labels.push_back(term[i]);
     } else {
       fail("expected letters and at most one \"...\" in each subscript, found {}", quote(term));

@@ -1,7 +1,6 @@
 #include "kernels/ops/spatial.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 #include "ir/simplify.h"
@@ -59,7 +58,7 @@ Layout::Layout(const OpCall& op, std::string_view name, const std::string& logic
     : text_(op.text(name)), block_sizes_(logical.size(), 1) {
   auto refuse = [&] {
     fail("expected the letters of {} in any order for {}, and perhaps blocks such as 4{:c}; found {}", logical, name,
-         std::tolower(logical[1]), quote(text_));
+         lower_case(logical[1]), quote(text_));
   };
   std::string seen;
   const char* end = text_.data() + text_.size();
@@ -68,9 +67,8 @@ Layout::Layout(const OpCall& op, std::string_view name, const std::string& logic
     next = std::from_chars(next, end, block_size).ptr;
     if (next == end || seen.find(*next) != std::string::npos) refuse();
     seen += *next;
-    auto letter = static_cast<unsigned char>(*next);
-    size_t axis = logical.find(static_cast<char>(std::toupper(letter)));
-    bool within_block = std::islower(letter) != 0;
+    size_t axis = logical.find(upper_case(*next));
+    bool within_block = *next != upper_case(*next);
     if (axis == std::string::npos || (within_block ? block_size < 1 : block_size != 0)) refuse();
     if (within_block) block_sizes_[axis] = block_size;
     stored_.push_back({axis, within_block});

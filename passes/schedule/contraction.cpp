@@ -5,6 +5,7 @@
 #include "ir/halves.h"
 #include "ir/simplify.h"
 #include "ir/speculation.h"
+#include "passes/schedule/cost.h"
 #include "passes/schedule/lanes.h"
 #include "passes/schedule/row_forms.h"
 
@@ -204,6 +205,12 @@ std::optional<Contraction> product_for_cores(const Node& node) {
   std::optional<RowProgram> program = flat_rows_of(node);
   std::optional<Contraction> product = program ? contraction_of(*program) : std::nullopt;
   return product && type_for_cores(*product, node) ? product : std::nullopt;
+}
+
+Expr most_depth(const Contraction& product, const Exprs& known) {
+  Axes sums = product.batch;
+  append(sums, product.depth);
+  return floor_div(most_points(sums, known), maximum(most_points(product.batch, known), 1));
 }
 
 Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fewest_columns) {

@@ -37,6 +37,9 @@ std::optional<DType> type_for_cores(const Contraction& product, const ir::Node& 
 /// Empty unless the stage or group is a product that they take.
 std::optional<Contraction> product_for_cores(const ir::Node& node);
 
+/// The terms of one sum, on average over the batch, for costs.
+ir::Expr most_depth(const Contraction& product, const ir::Exprs& known);
+
 /// When there are enough rows, columns and depth for tiles of both factors to pay.
 ir::Expr is_worth_tiling(const Contraction& product, int64_t fewest_rows, int64_t fewest_columns);
 

@@ -340,9 +340,7 @@ Cost cost_of_tiles(const Contraction& product, const Tiling& tiling, const RowPr
   const int64_t wait = product.is_band ? 320 : 120;
   // Its totals do not wait for each other.
   constexpr int64_t kInFlight = 12;
-  Axes sums = product.batch;
-  append(sums, product.depth);
-  Expr depth = floor_div(most_points(sums, known), maximum(most_points(product.batch, known), 1));
+  Expr depth = most_depth(product, known);
   Expr slices = ceil_div(depth, tiling.depth) + 1;
   // Wide types run at half the rate, in tiles that load twice as much.
   int64_t each =

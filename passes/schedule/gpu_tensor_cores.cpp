@@ -78,9 +78,7 @@ double predict_cycles(const Contraction& product, const Tile& tile, int64_t tile
 Cost cost_on_cores(const Contraction& product, const Tile& tile, const RowProgram& program, const Exprs& known) {
   constexpr int64_t kInstructionsInCycle = 128;
   constexpr int64_t kCyclesInStep = 4;
-  Axes sums = product.batch;
-  append(sums, product.depth);
-  Expr depth = floor_div(most_points(sums, known), maximum(most_points(product.batch, known), 1));
+  Expr depth = most_depth(product, known);
   Expr cycles = (ceil_div(depth, tile.depth) + 1) * slice_cycles(tile);
   Expr blocks = most_points(blocks_covering(product, count_points(product.columns), tile), known);
   return {cost_of({serial_sweep(program)}, known).bytes, blocks * cycles * kInstructionsInCycle,

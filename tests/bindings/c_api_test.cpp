@@ -213,12 +213,20 @@ def main(x: T.Buffer((2, 3), "float32")):
   EXPECT_THAT(call(x), ElementsAre(2, 3, 4, 5, 6, 7));
 }
 
-TEST_F(CInterface, CancellingStopsACountedLoop) {
-  start(R"(
+class Cancelling : public CInterface, public ::testing::WithParamInterface<const char*> {};
+
+INSTANTIATE_TEST_SUITE_P(Of, Cancelling,
+                         ::testing::Values(R"(turn in range(T.Cast("int64", x[1, 2]) << 57))",
+                                           R"(i, j, k, l, m in T.grid(2, 4000, 4000, 4000, 4000))"));
+
+TEST_P(Cancelling, StopsACountedLoop) {
+  start(std::string(R"(
 @T.prim_func
 def main(x: T.Buffer((2, 3), "float32")):
-    for turn in range(T.Cast("int64", x[1, 2]) << 57):
-        x[0, 0] = T.sin(x[0, 0])
+    if x[1, 2] > 0:
+        for )") +
+        GetParam() + R"(:
+            x[0, 0] = T.sin(x[0, 0])
 )");
   std::jthread canceller([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) weft_vm_cancel(vm);

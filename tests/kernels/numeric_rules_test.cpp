@@ -279,7 +279,7 @@ TEST_P(NumericRules, AWrittenCastStillRounds) {
 }
 
 TEST_P(NumericRules, HalvesAccumulateInFloat32) {
-  constexpr const char* kScript = R"(
+  constexpr const char* kHalves = R"(
 @T.prim_func
 def main(a: T.Buffer((4096,), half), total: T.Buffer((), half)):
     for k in range(4096):
@@ -291,7 +291,7 @@ def main(a: T.Buffer((4096,), half), total: T.Buffer((), half)):
 )";
   // In their own precision the sums would stall at 2048 and 256.
   for (DType half : {DType::Float16, DType::BFloat16}) {
-    Compiled compiled = compile(kScript, GetParam(), {.defines = {{"half", std::string(dtype_name(half))}}});
+    Compiled compiled = compile(kHalves, GetParam(), {.defines = {{"half", std::string(dtype_name(half))}}});
     EXPECT_THAT(values_of(compiled.run({repeated(half, {1}, 4096), make_tensor(half, {}, {9})})[0]), ElementsAre(4096));
   }
 }

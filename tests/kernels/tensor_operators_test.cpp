@@ -81,20 +81,20 @@ TEST_P(TensorOperators, SortsAreStableAndPutNaNHighest) {
 }
 
 TEST_P(TensorOperators, ColumnsAreScannedAndSortedApart) {
-  constexpr int64_t kRows = 301;
-  Values x = small_numbers(kRows * 3);
+  constexpr int64_t kRowCount = 301;
+  Values x = small_numbers(kRowCount * 3);
   auto results = run(R"(
 @R.function
 def main(x: R.Tensor(("n", "m"), "float16")):
     return (R.cumsum(x, axis=0), R.sort(x, axis=0))
 )",
-                     {make_tensor(DType::Float16, {kRows, 3}, x)});
+                     {make_tensor(DType::Float16, {kRowCount, 3}, x)});
   Values totals = x;
   for (size_t i = 3; i < x.size(); ++i) totals[i] += totals[i - 3];
-  EXPECT_TRUE(agrees(results[0], make_tensor(DType::Float16, {kRows, 3}, totals)));
+  EXPECT_TRUE(agrees(results[0], make_tensor(DType::Float16, {kRowCount, 3}, totals)));
   for (int64_t column = 0; column < 3; ++column) {
     Values positions;
-    for (int64_t row = 0; row < kRows; ++row) positions.push_back(static_cast<double>(row * 3 + column));
+    for (int64_t row = 0; row < kRowCount; ++row) positions.push_back(static_cast<double>(row * 3 + column));
     Values expected = picked(x, positions);
     std::ranges::sort(expected);
     EXPECT_EQ(picked(values_of(results[1]), positions), expected);

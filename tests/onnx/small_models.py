@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from backend import DEVICE
 
 import weft
@@ -54,6 +55,17 @@ def tool(name, *arguments, status=0):
     done = subprocess.run([BIN / name, *map(str, arguments)], capture_output=True, text=True, check=False)
     assert done.returncode == status, done.stderr
     return done.stderr if status else done.stdout
+
+
+def compile_with_cuda(path, targets):
+    """Returns the .weft file, or skips the test without NVRTC."""
+    output = path.with_suffix(".weft")
+    command = [BIN / "vmcompile", path, "-o", output, "--target", targets]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if "cannot load NVRTC" in done.stderr:
+        pytest.skip("NVRTC is not installed")
+    assert done.returncode == 0, done.stderr
+    return output
 
 
 def saved(source, path, **options):

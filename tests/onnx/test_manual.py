@@ -10,9 +10,13 @@ import numpy as np
 import pytest
 from small_models import BIN, model, normal, saved
 
+import weft
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMAND = re.compile(r"^    ((?:build/bin/|vmrun |vmcompile |nvcc )(?!GRAPH).*)", re.MULTILINE)
+COMMAND = re.compile(r"^    ((?:build/bin/|vmrun |vmcompile |nvcc |ncu |WEFT_PERF_MAP=1 )(?!GRAPH).*)", re.MULTILINE)
+# A profiler needs rights that a test lacks, so what it would watch runs alone.
+PROFILER = re.compile("ncu .*?(?=vmrun)|perf record | && perf report")
 # Without a GPU, these must say that there is none.
 NEEDS_GPU = re.compile("--resident|--device cuda")
 EMBEDDING = "g (int64[batch, length] input_ids) => (float[?, ?, ?] y) { y = Gather(table, input_ids) }"
@@ -35,13 +39,22 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if COMMAND.search(page.read_text())], ids=lambda p: p.name)
 def test_each_command_runs(page, folder):
+    subprocess.run([BIN / "vmcompile", "model.py", "--target=cpu", "-o", "model.weft"], cwd=folder, check=True)
     environment = os.environ | {"PATH": f"{BIN.resolve()}:{os.environ['PATH']}"}
-    for command in COMMAND.findall(page.read_text()):
+    for command in (PROFILER.sub("", line) for line in COMMAND.findall(page.read_text())):
         if command.startswith("nvcc") and not shutil.which("nvcc"):
             pytest.skip("nvcc is not installed")
         done = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, check=False)
         lacks_gpu = NEEDS_GPU.search(command) and re.search(b"GPU|NVIDIA driver", done.stderr)
         assert done.returncode == 0 or lacks_gpu, (command, done.stderr)
+
+
+def test_the_indented_python_runs(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    text = "".join(page.read_text() for page in PAGES)
+    names = {"weft": weft, "x": np.int64([[1, 2]]), "warp": np.negative}
+    exec("\n".join(re.findall(r"^    ((?:\w+ = )?(?:weft\.|f\().*)", text, re.MULTILINE)), names)
+    assert names["y"].shape == (1, 2, 8)
 
 
 def test_the_snippet_of_the_page_on_embedding_compiles():

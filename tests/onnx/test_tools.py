@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from small_models import BIN, compiled, model, normal, peer_results, saved, tool
+from small_models import BIN, compile_with_cuda, compiled, model, normal, peer_results, saved, tool
 
 ODD_INPUT = 'in put="1"/*:0'
 ODD_OUTPUT = "../out\n*/é"
@@ -42,6 +42,22 @@ def test_inputs_and_outputs_keep_their_names(network, tmp_path):
         assert json.loads(report)["results"] == [{"dtype": "float32", "shape": [5, 16], "name": ODD_OUTPUT}]
         np.testing.assert_allclose(np.load(tmp_path / "out/0.npy"), peer_results(network, [x])[0], atol=1e-6)
     assert compiled(network)(**{ODD_INPUT: x}).shape == (5, 16)
+
+
+@pytest.mark.parametrize("name", ['"\\\n#error */', "template", "threadIdx", "NULL", "__shared__"])
+def test_a_name_stays_text_in_cuda(name, tmp_path):
+    source = model("g (int64[n] at) => (float[?] y) { y = Gather(table, at) }", table=normal(9))
+    source.graph.node[0].name = source.graph.input[0].name = source.graph.node[0].input[1] = name
+    source.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    file = compile_with_cuda(saved(source, tmp_path / "m.onnx"), "cuda:sm_80")
+    assert json.loads(tool("vmrun", file, "--info", "--json"))["functions"][0]["inputs"][0]["name"] == name
+
+
+def test_a_file_for_cpus_and_gpus_holds_its_weights_once(tmp_path):
+    weights = normal(2500, 1100)
+    source = model("g (float[64, 2500] x) => (float[?, ?] y) { y = MatMul(x, w) }", w=weights)
+    file = compile_with_cuda(saved(source, tmp_path / "m.onnx"), "cpu,cpu:x86-64-v4,cuda:sm_80,cuda:sm_90")
+    assert file.stat().st_size < 1.1 * weights.nbytes
 
 
 def test_a_dumped_value_stays_in_the_folder(network, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import signal
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,27 @@ class Module:
     def main(x: R.Tensor((2,), "float32")) -> R.Tensor((2,), "float32"):
         return Module.main(x) + x
 """
+KERNEL = '@T.prim_func\ndef main(a: T.Buffer((1,), "float32")):\n    '
+EXPANDS = "the script expands too far"
+
+
+def doubling(first, step):
+    """Forty definitions, each of which uses the one before it twice."""
+    return first + "".join(step.format(old=level, new=level + 1) for level in range(40))
+
+
+FUNCTIONS = doubling("def f0(a):\n    return a + a\n", "def f{new}(a):\n    return f{old}(f{old}(a))\n")
+MACROS = doubling("@T.macro\ndef m0(a):\n    a[0] += 1\n", "@T.macro\ndef m{new}(a):\n    m{old}(a)\n    m{old}(a)\n")
+SQUARES = "(lambda v: v * v // (v + 3))(" * 40 + "x.shape[0]" + ")" * 40
 PAST_A_LIMIT = {
+    "tokens": (returning("x" + "+x" * 6_000_000), "4000000 tokens"),
+    "functions": (FUNCTIONS + returning("f40(x)"), EXPANDS),
+    "macros": (MACROS + KERNEL + "m40(a)\n", EXPANDS),
+    "strings": (doubling('s0 = "a"\n', "s{new} = s{old} + s{old}\n") + returning("x if s40 == '' else x"), EXPANDS),
+    "lists": (returning("R.const([[0] * 1000000] * 1000000)"), EXPANDS),
+    "comprehensions": (returning("R.const([[j for j in range(99999)] for i in range(99999)])"), EXPANDS),
+    "sum": (KERNEL + "a[0] = sum([a[0] for i in range(100000)])\n", "5000 deep"),
+    "formula": (returning(f"R.zeros(({SQUARES},), 'float32')", '("n",)'), "65536 terms"),
     "brackets": (returning("(" * 100_000 + "x" + ")" * 100_000), "200"),
     "signs": (returning("-" * 100_000 + "x"), "1000"),
     "terms": (returning("x" + " + x" * 100_000), "1000"),
@@ -66,6 +87,15 @@ PAST_A_LIMIT = {
 def test_a_script_past_a_limit_is_refused_within_a_gibibyte(case, tmp_path):
     text, message = PAST_A_LIMIT[case]
     assert message in refusal(written(tmp_path / "m.py", text), "--random")
+
+
+def test_a_script_may_expand_up_to_the_limits(tmp_path):
+    table = "table = [i * i % 7 for i in range(65536)]\n"
+    lookup = written(tmp_path / "t.py", table + returning("R.const(table)"))
+    assert np.asarray(weft.compile(lookup)["main"](np.ones(2, "f"))).tolist() == [i * i % 7 for i in range(65536)]
+    deep = written(tmp_path / "d.py", KERNEL + "a[0] = sum([a[0] for i in range(4990)])\n")
+    assert run(BIN / "vmrun", deep, "a=2", "--check", "--output", tmp_path).returncode == 0
+    assert np.load(tmp_path / "0.npy").tolist() == [2 * 4990]
 
 
 def test_a_header_that_claims_a_terabyte(tmp_path):
@@ -125,29 +155,62 @@ def test_an_output_keeps_its_link_and_its_permissions(tmp_path):
     assert target.read_bytes().startswith(b"\x89WEFT")
 
 
+def test_results_that_a_function_has_lost_are_noticed_and_kept(tmp_path):
+    three, one = written(tmp_path / "3.py", returning("x, x + x, x * x")), written(tmp_path / "1.py", returning("x"))
+    assert run(BIN / "vmrun", three, "x=1,3", "--output", tmp_path).stderr == ""
+    assert "1.npy: this result is expected" in refusal(one, "x=1,3", "--expect", tmp_path)
+    assert "1.npy: warning: this is not a result" in run(BIN / "vmrun", one, "x=1,3", "--output", tmp_path).stderr
+    assert np.load(tmp_path / "1.npy").tolist() == [2, 6]
+
+
 def test_a_large_binary_file_is_refused_without_being_read(tmp_path):
     with (tmp_path / "zeros.py").open("wb") as file:
         file.truncate(GIBIBYTE - 1)
     assert "zero byte" in refusal(tmp_path / "zeros.py")
 
 
-@pytest.fixture(scope="module")
-def german(tmp_path_factory):
-    """The folder of a locale in which one half is 0,5."""
-    folder = tmp_path_factory.mktemp("locales")
-    subprocess.run(["localedef", "-i", "de_DE", "-f", "UTF-8", folder / "de_DE.UTF-8"], check=True)
-    return str(folder)
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
-def test_a_windows_file_in_an_odd_folder_gives_the_same_result(encoding, german, tmp_path):
+def test_a_windows_file_in_an_odd_folder_gives_the_same_result(encoding, tmp_path):
     (folder := tmp_path / "mes modèles (1)").mkdir()
     text = "# Écrit à Orléans\n" + returning("x * R.const(0.5, 'float32')").replace("    ", "\t")
-    (folder / "é.py").write_text(text, encoding=encoding, newline="\r\n")
-    for locale in ("C", "de_DE.UTF-8"):
-        done = run(BIN / "vmrun", folder / "é.py", "x=1.5,3", "--output", folder, LC_ALL=locale, LOCPATH=german)
-        assert done.returncode == 0
-        assert np.load(folder / "0.npy").tolist() == [0.75, 1.5]
+    (folder / "é.py").write_text(text.replace("x", "œuvré"), encoding=encoding, newline="\r\n")
+    assert run(BIN / "vmrun", folder / "é.py", "œuvré=1.5,3", "--output", folder, LC_ALL="C").returncode == 0
+    assert np.load(folder / "0.npy").tolist() == [0.75, 1.5]
+
+
+def test_every_character_of_windows_1252_is_read(tmp_path):
+    characters = bytes(range(0x80, 0x100)).decode("cp1252", "ignore")
+    text = KERNEL + f'assert a[0] < 0, "{characters}"\n'
+    (tmp_path / "m.py").write_text(text, encoding="cp1252")
+    assert characters in refusal(tmp_path / "m.py", "a=1")
+
+
+def test_a_drawing_is_utf8_whatever_the_path(tmp_path):
+    script = written(tmp_path / os.fsdecode(b"\xe9.py"), AFFINE)
+    drawing = subprocess.run([BIN / "vmcompile", script, "--emit=dot"], capture_output=True, check=True).stdout
+    assert "é.py" in drawing.decode()
+
+
+IN_A_LOCALE = """
+import locale, sys, numpy as np, weft
+locale.setlocale(locale.LC_ALL, "")
+assert locale.str(0.5) == "0,5"
+function = weft.compile(sys.argv[1], machine=sys.argv[2])["main"]
+print(function(np.ones((1, 2, 1, 1), "f"), np.ones((1, 1, 1, 1, 2), "f")).item())
+"""
+BLOCKED_CONVOLUTION = """
+@R.function
+def main(x: R.Tensor((1, 2, 1, 1), "float32"), w: R.Tensor((1, 1, 1, 1, 2), "float32")):
+    return R.nn.conv2d(x, w, kernel_layout="OIHW2i") * R.const(float("0.25"), "float32")
+"""
+
+
+def test_the_locale_of_the_host_program_changes_nothing(tmp_path):
+    # In Turkish one half is 0,5, and the capital of i is not I.
+    subprocess.run(["localedef", "-i", "tr_TR", "-f", "ISO-8859-9", tmp_path / "tr_TR"], check=True)
+    files = written(tmp_path / "m.py", BLOCKED_CONVOLUTION), written(tmp_path / "m.json", '{"gpu_launch_us": 2.5}')
+    done = run(sys.executable, "-c", IN_A_LOCALE, *files, LC_ALL="tr_TR", LOCPATH=str(tmp_path))
+    assert done.stdout == "0.5\n", done.stderr
 
 
 def test_nvrtc_finds_its_builtins_where_the_loader_does_not(tmp_path):
@@ -169,11 +232,11 @@ def test_gdb_knows_the_kernels(tmp_path):
     assert "_spin" in done.stdout
 
 
-def test_perf_is_told_the_names_of_kernels():
-    command = [BIN / "vmrun", EXAMPLES / "four_kernels.py", "--random", "--device=cpu"]
+def test_perf_is_told_the_names_of_kernels(tmp_path):
+    command = [BIN / "vmrun", written(tmp_path / "m.py", ENDLESS), "x=-1", "--device=cpu"]
     with subprocess.Popen(command, env=os.environ | {"WEFT_PERF_MAP": "1"}, stdout=subprocess.DEVNULL) as process:
         names = Path(f"/tmp/perf-{process.pid}.map")
     lines = [line.split() for line in names.read_text().splitlines()]
     names.unlink()
-    assert lines
+    assert any("_spin" in name for _, _, name in lines)
     assert all(int(address, 16) > 1 << 20 and int(size, 16) > 0 for address, size, _ in lines)

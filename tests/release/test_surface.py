@@ -1,6 +1,7 @@
 """What a release offers only grows. After adding to it, run this file with WEFT_UPDATE_DOCS=1."""
 
 import inspect
+import json
 import os
 import re
 import subprocess
@@ -47,6 +48,40 @@ def declarations():
     yield from (f"c {prototype.strip()}" for prototype in re.findall(r"(?<=;)[^;{}]*\)(?=;)", text))
 
 
+def without_angles(line):
+    shorter = re.sub(r"<[^<>]*>", "", line)
+    return line if shorter == line else without_angles(shorter)
+
+
+def members():
+    """C++'s types, public members and enumerators, which clang-format puts at known columns."""
+    for header in (ROOT / "include/weft").glob("*.h"):
+        text = "" if header.name in ("c_api.h", "dlpack.h") else re.sub(r" *//.*| WEFT_API", "", header.read_text())
+        for name, values in re.findall(r"^enum class (\w+)[^{;]*\{(.*?)\}", text, re.MULTILINE | re.DOTALL):
+            yield from (f"c++ {name}::{value}" for value in re.findall(r"\b[A-Z]\w*", values))
+        for name, body in re.findall(r"^(?:struct|class) (\w+)[^{;]*\{\n(.*?)^\};", text, re.MULTILINE | re.DOTALL):
+            for line in re.findall(r"^  (?!friend|template|using std)\w.*", body.split(" private:")[0], re.MULTILINE):
+                if member := re.search(r"(operator\W*\w*|\w+)(?=\(| =|;| ?\{)", without_angles(line)):
+                    yield f"c++ {name}::{member[1]}"
+
+
+def key_paths(path, value):
+    if isinstance(value, list):
+        for item in value:
+            yield from key_paths(path, item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{path}.{key}"
+            yield from key_paths(f"{path}.{key}", item)
+
+
+def json_keys():
+    run = BUILD / "bin/vmrun", ROOT / "examples/four_ops.py", "--json", "--device=cpu"
+    yield from key_paths("json info", json.loads(output_of(*run, "--info")))
+    reports = "--random", "--bench", "--profile", "--explain", "--check"
+    yield from key_paths("json run", json.loads(output_of(*run, *reports)))
+
+
 def keywords():
     for kind in (weft._module.Options, weft._report.Timer):
         yield from (f"python {kind.__name__}: {name}" for name in kind.__annotations__)
@@ -70,7 +105,15 @@ def python_names(path, value):
 
 
 def test_nothing_is_taken_away_and_all_that_is_added_is_listed():
-    present = {*symbols(), *flags(), *declarations(), *keywords(), *python_names("weft", weft)}
+    present = {
+        *symbols(),
+        *flags(),
+        *declarations(),
+        *members(),
+        *json_keys(),
+        *keywords(),
+        *python_names("weft", weft),
+    }
     if os.environ.get("WEFT_UPDATE_DOCS"):
         LISTED.write_text("".join(f"{line}\n" for line in sorted(present | set(LISTED.read_text().splitlines()))))
     listed = set(LISTED.read_text().splitlines())

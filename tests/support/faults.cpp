@@ -8,6 +8,7 @@ namespace weft::testing {
 namespace {
 
 thread_local Countdown heap_countdown;
+thread_local Countdown pool_countdown;
 thread_local Countdown gpu_countdown;
 thread_local int driver_depth = 0;
 std::atomic<int64_t> live_blocks = 0;
@@ -26,6 +27,7 @@ void return_to_heap(void* memory) {
 }  // namespace
 
 Countdown& heap_allocations() { return heap_countdown; }
+Countdown& pool_reservations() { return pool_countdown; }
 Countdown& gpu_calls() { return gpu_countdown; }
 int64_t live_heap_blocks() { return live_blocks; }
 
@@ -40,6 +42,15 @@ void DriverMutex::unlock() {
 }
 
 }  // namespace weft::testing
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's --wrap names them
+extern "C" void* __real_aligned_alloc(size_t alignment, size_t bytes);
+extern "C" void* __wrap_aligned_alloc(size_t alignment, size_t bytes) {
+  weft::testing::Countdown& events = weft::testing::pool_reservations();
+  bool fails = weft::testing::driver_depth == 0 && events.seen++ >= events.failing && events.failing >= 0;
+  return fails ? nullptr : __real_aligned_alloc(alignment, bytes);
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   return weft::testing::take_from_heap(bytes);

@@ -15,8 +15,10 @@ struct Countdown {
   bool next_fails() { return seen++ == failing; }
 };
 
-/// Of `operator new`. The pools take their memory from elsewhere.
+/// Of `operator new`.
 Countdown& heap_allocations();
+/// Of the host's pool. Once one fails so do the next, since the pool trims itself and tries again.
+Countdown& pool_reservations();
 Countdown& gpu_calls();
 
 /// What `operator new` has given out, on all threads, that has not been deleted.

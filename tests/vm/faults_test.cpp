@@ -77,8 +77,8 @@ TEST_P(Faults, EachOneLeavesTheVmWorkingAndNothingBehind) {
 
 INSTANTIATE_TEST_SUITE_P(Of, Faults,
                          ::testing::Values(FaultCase{heap_allocations, 0}, FaultCase{heap_allocations, 1},
-                                           FaultCase{heap_allocations, 2}, FaultCase{gpu_calls, 0},
-                                           FaultCase{gpu_calls, 1}, FaultCase{gpu_calls, 4}));
+                                           FaultCase{heap_allocations, 2}, FaultCase{pool_reservations, 0},
+                                           FaultCase{gpu_calls, 0}, FaultCase{gpu_calls, 1}, FaultCase{gpu_calls, 4}));
 
 }  // namespace
 }  // namespace weft::testing

@@ -60,6 +60,8 @@ void expect_results(const std::vector<Tensor>& results, const std::vector<std::s
     if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
       files.clear();
       while (files.size() < results.size()) files.push_back(str("{}/{}.npy", path, files.size()));
+      if (std::optional<std::string> extra = find_result(path, results.size()))
+        fail("{}: this result is expected, but the function has only {}", *extra, counted(results.size(), "result"));
     }
     for (const std::string& file : files) {
       for (const NamedTensor& found : read_tensors(file))

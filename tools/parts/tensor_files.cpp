@@ -59,4 +59,10 @@ void write_results(const std::string& folder, const std::vector<Tensor>& results
   for (StagedFile& file : files) file.commit();
 }
 
+std::optional<std::string> find_result(const std::string& folder, size_t number) {
+  std::string path = str("{}/{}.npy", folder, number);
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored) ? std::optional(path) : std::nullopt;
+}
+
 }  // namespace weft::tools

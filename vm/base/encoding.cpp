@@ -1,5 +1,8 @@
 #include "vm/base/encoding.h"
 
+#include <array>
+#include <bit>
+
 namespace weft {
 namespace {
 
@@ -27,7 +30,42 @@ std::string from_utf32(std::string_view bytes, bool big_endian) {
   return out;
 }
 
+// Windows-1252 is Latin-1 but for the bytes from 0x80 to 0x9f.
+uint32_t from_windows(uint8_t byte) {
+  static constexpr std::u16string_view kOwn = u"€\u0081‚ƒ„…†‡ˆ‰Š‹Œ\u008dŽ\u008f\u0090‘’“”•–—˜™š›œ\u009džŸ";
+  return byte < 0xa0 ? kOwn[byte - 0x80] : byte;
+}
+
 }  // namespace
+
+size_t character_bytes(std::string_view text) {
+  auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return 1;
+  auto length = static_cast<size_t>(std::countl_one(lead));
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  uint32_t code = lead & (0x7fU >> length);
+  for (char byte : text.substr(1, length - 1)) {
+    if ((byte & 0xc0) != 0x80) return 0;
+    code = code << 6 | (byte & 0x3f);
+  }
+  constexpr std::array<uint32_t, 5> kLowest = {0, 0, 0x80, 0x800, 0x10000};
+  return code >= kLowest[length] && (code < 0xd800 || code >= 0xe000) && code < 0x110000 ? length : 0;
+}
+
+std::string as_utf8(std::string text) {
+  std::string mended;
+  size_t copied = 0;
+  for (size_t at = 0; at < text.size();) {
+    size_t length = character_bytes(std::string_view(text).substr(at));
+    if (length == 0) {
+      mended.append(text, copied, at - copied);
+      append_utf8(mended, from_windows(text[at]));
+      copied = ++at;
+    }
+    at += length;
+  }
+  return copied == 0 ? std::move(text) : mended.append(text, copied);
+}
 
 void append_utf8(std::string& out, uint32_t code) {
   int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
@@ -59,7 +97,7 @@ std::string normalise_text(std::string_view bytes) {
       text += '\n';
     }
   }
-  return text;
+  return as_utf8(std::move(text));
 }
 
 }  // namespace weft

@@ -4,6 +4,9 @@
 
 #include <fmt/format.h>
 
+#include <clocale>
+#include <cstdlib>
+
 namespace weft {
 
 std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments) {
@@ -30,6 +33,13 @@ std::vector<std::string> split(std::string_view text, char separator) {
     start = end + 1;
   }
   return pieces;
+}
+
+std::optional<double> parse_float(const std::string& text) {
+  static const locale_t plain = ::newlocale(LC_ALL_MASK, "C", nullptr);
+  char* end = nullptr;
+  double number = ::strtod_l(text.c_str(), &end, plain);
+  return !text.empty() && end == text.c_str() + text.size() ? std::optional(number) : std::nullopt;
 }
 
 std::string counted(size_t count, std::string_view noun) { return str("{} {}{}", count, noun, count == 1 ? "" : "s"); }

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <optional>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -43,6 +44,14 @@ std::string join_each(const Range& items, const Describe& describe, std::string_
 
 /// Pieces between separators, trimmed of spaces; none for an empty text.
 std::vector<std::string> split(std::string_view text, char separator);
+
+/// These know ASCII alone. Those of <cctype> and <cstdlib> follow the locale that the host program has set.
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
+constexpr char lower_case(char c) { return is_letter(c) ? static_cast<char>(c | 0x20) : c; }
+constexpr char upper_case(char c) { return is_letter(c) ? static_cast<char>(c & ~0x20) : c; }
+/// All of `text` as `strtod` reads it in the C locale.
+std::optional<double> parse_float(const std::string& text);
 
 /// "1 input", "2 inputs".
 std::string counted(size_t count, std::string_view noun);

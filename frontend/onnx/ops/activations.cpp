@@ -1,6 +1,5 @@
 // Activation functions, softmax and dropout.
 #include <algorithm>
-#include <cctype>
 
 #include "frontend/onnx/ops/families.h"
 #include "kernels/ops/scalar_functions.h"
@@ -121,10 +120,9 @@ Outputs drop_nothing(Site& site) {
 
 std::function<Expr(const Expr&)> activation_named(std::string name, std::span<const float>& alphas,
                                                   std::span<const float>& betas) {
-  auto lower = [](unsigned char letter) { return std::tolower(letter); };
   for (const auto* table : {&gate_curves(), &curves()}) {
     for (const auto& [known, curve] : *table) {
-      if (!std::ranges::equal(known, name, {}, lower, lower)) continue;
+      if (!std::ranges::equal(known, name, {}, lower_case, lower_case)) continue;
       std::vector<double> numbers;
       for (const auto& [parameter, fallback] : curve.parameters) {
         std::span<const float>& given = numbers.empty() ? alphas : betas;
