@@ -33,7 +33,7 @@ struct Step {
 using Steps = std::vector<Step>;
 
 struct Array {
-  Memory memory;
+  BufferMemory memory;
   std::vector<int64_t> shape;
   std::vector<int64_t> storage;
   // One thread's own, which no other can race for.
@@ -197,7 +197,7 @@ class Interpreter {
 
   // One row or column of a slice.
   std::vector<double> read_line(const Code& first, Frame& frame, const CoreSlice& slice, int64_t index) {
-    const Memory& memory = frame.arrays[first.slot]->memory;
+    const BufferMemory& memory = frame.arrays[first.slot]->memory;
     int64_t start = locate(first, frame, 0, false);
     if (start * bytes_of(slice.dtype) % 1024 != 0 || start + slice.elements() > memory.elements)
       fail("no slice can start at element {}", start);

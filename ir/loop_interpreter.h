@@ -7,14 +7,14 @@
 
 namespace weft::ir {
 
-struct Memory {
+struct BufferMemory {
   void* data = nullptr;
   int64_t elements = 0;
 };
 
 struct Bindings {
   ExprMap<Scalar> scalars;
-  std::unordered_map<Buffer, Memory> buffers;
+  std::unordered_map<Buffer, BufferMemory> buffers;
   /// False for an older GPU, whose stores to shared memory land at once.
   bool copies_in_background = true;
 };

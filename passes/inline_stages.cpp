@@ -14,7 +14,7 @@ constexpr int64_t kLargestInlined = 160;
 constexpr int64_t kLargestReader = 1200;
 // A value that takes no more than this is as cheap to compute again as to load.
 constexpr int kFreeOperations = 2;
-constexpr int kMathOperations = 20;
+constexpr int kMathWeight = 20;
 
 struct Effort {
   int loads = 0;
@@ -29,7 +29,7 @@ void measure(const Expr& expr, Effort& effort) {
   if (expr.is(Op::Load)) {
     ++effort.loads;
   } else {
-    effort.operations += expr.is(Op::Math) || expr.is(Op::Check) || is_division(expr->op) ? kMathOperations : 1;
+    effort.operations += expr.is(Op::Math) || expr.is(Op::Check) || is_division(expr->op) ? kMathWeight : 1;
   }
   for (const Expr& operand : expr->operands) measure(operand, effort);
 }

@@ -14,7 +14,7 @@ Node conversion(const Node& near, const Buffer& to, const Buffer& from) {
   return make_stage(near.name, near.location, to, [&](const Exprs& at) { return cast(to->dtype, load(from, at)); });
 }
 
-class Widener {
+class HalfWidener {
  public:
   Expr widen(const Expr& expr) {
     return rewrite(expr, [this](const Expr& node) { return widen_node(node); });
@@ -99,12 +99,12 @@ void widen_halves(Module& module) {
     std::vector<Node> nodes;
     for (Node& node : block.nodes) {
       if (node.as<Nest>()) {
-        Widener().widen_nest(std::move(node), nodes);
+        HalfWidener().widen_nest(std::move(node), nodes);
         continue;
       }
       // Operators give their stages float32 accumulators from the start.
       if (auto* stage = node.as<Stage>()) {
-        for (Expr* expr : stage_exprs(*stage)) *expr = Widener().widen(*expr);
+        for (Expr* expr : stage_exprs(*stage)) *expr = HalfWidener().widen(*expr);
       }
       nodes.push_back(std::move(node));
     }

@@ -16,5 +16,6 @@ if [[ ! -x .venv/bin/pip ]]; then
   python3 -m venv .venv
 fi
 echo "Installing $requirements into .venv"
-.venv/bin/pip install --quiet --disable-pip-version-check --requirement "$requirements"
+# Few of their modules are ever imported, and Python compiles those itself.
+.venv/bin/pip install --quiet --no-compile --disable-pip-version-check --requirement "$requirements"
 cp "$requirements" "$installed"

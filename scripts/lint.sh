@@ -24,13 +24,19 @@ check() {
 
 with_files() { xargs --delimiter='\n' "$@"; }
 
+# The longest, beside the others, which keep one core busy at most.
+(
+  check clang-tidy '\.(cpp|h)$' .venv/bin/python scripts/tidy.py "$build"
+  ((${#failures[@]} == 0))
+) &
+tidy=$!
 check clang-format '\.(c|cpp|cu|h)$' with_files clang-format-19 --dry-run --Werror
 check "ruff format" '\.pyi?$' with_files .venv/bin/ruff format --quiet --diff
 check ruff '\.pyi?$' with_files .venv/bin/ruff check --quiet
 check mypy '\.pyi?$' .venv/bin/mypy --no-error-summary
 check shellcheck '\.sh$|\.ci/run$' with_files shellcheck
 check includes '\.(c|cpp|h)$' .venv/bin/python scripts/check_includes.py
-check clang-tidy '\.(cpp|h)$' .venv/bin/python scripts/tidy.py "$build"
+wait "$tidy" || failures+=(clang-tidy)
 
 if ((${#failures[@]} > 0)); then
   printf 'Failed: %s\n' "${failures[@]}" >&2

@@ -4,6 +4,7 @@ file(GLOB_RECURSE tests CONFIGURE_DEPENDS *.cpp)
 add_library(weft_test_objects OBJECT ${tests})
 # Tests are many and run briefly, so they are quicker unoptimised.
 target_compile_options(weft_test_objects PRIVATE -O0)
+set_target_properties(weft_test_objects PROPERTIES UNITY_BUILD_BATCH_SIZE 30)
 target_compile_definitions(weft_test_objects PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(weft_test_objects PUBLIC weft_tool_parts GTest::gmock_main)
 # For tests/support/faults.cpp.

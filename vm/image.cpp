@@ -44,10 +44,10 @@ bool runs_on(const schema::Kernel& kernel, DeviceKind device) {
 }
 
 std::string decompressed(std::string_view frame) {
-  constexpr uint64_t kMostBytes = 1 << 30;
+  constexpr uint64_t kLargestUnpackedBytes = 1 << 30;
   uint64_t size = ZSTD_getFrameContentSize(frame.data(), frame.size());
-  std::string bytes(size <= kMostBytes ? size : 0, '\0');
-  if (size > kMostBytes || ZSTD_decompress(bytes.data(), bytes.size(), frame.data(), frame.size()) != size)
+  std::string bytes(size <= kLargestUnpackedBytes ? size : 0, '\0');
+  if (size > kLargestUnpackedBytes || ZSTD_decompress(bytes.data(), bytes.size(), frame.data(), frame.size()) != size)
     fail("the file is damaged: its CUDA code cannot be decompressed");
   return bytes;
 }

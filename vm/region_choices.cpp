@@ -9,7 +9,7 @@ namespace {
 constexpr size_t kChoicesKept = 64;
 // The table is so sparse that a probe seldom meets another key.
 constexpr int kSlotBits = 10;
-constexpr size_t kSlots = size_t{1} << kSlotBits;
+constexpr size_t kChoiceSlots = size_t{1} << kSlotBits;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ size_t RegionChoices::slot_of(const Situation& now) const {
 }
 
 const Choice* RegionChoices::find_among_several(const Situation& now) {
-  for (size_t slot = slot_of(now); slots_[slot] != 0; slot = (slot + 1) % kSlots) {
+  for (size_t slot = slot_of(now); slots_[slot] != 0; slot = (slot + 1) % kChoiceSlots) {
     if (size_t index = slots_[slot] - 1; matches(choices_[index], now)) return &choices_[latest_ = index];
   }
   return nullptr;
@@ -39,17 +39,17 @@ const Choice& RegionChoices::remember(Choice choice, const Situation& now) {
   const size_t room = std::min(std::bit_ceil(choices_.size() + 1), kChoicesKept);
   choices_.reserve(room);
   homes_.reserve(room);
-  slots_.reserve(choices_.empty() ? 0 : kSlots);
+  slots_.reserve(choices_.empty() ? 0 : kChoiceSlots);
   latest_ = std::exchange(next_to_replace_, (next_to_replace_ + 1) % kChoicesKept);
   if (latest_ == choices_.size()) {
     choices_.emplace_back();
     homes_.emplace_back();
   }
   homes_[latest_] = slot_of(now);
-  slots_.assign(choices_.size() > 1 ? kSlots : 0, 0);
+  slots_.assign(choices_.size() > 1 ? kChoiceSlots : 0, 0);
   for (size_t index = 0; index < choices_.size() && !slots_.empty(); ++index) {
     size_t slot = homes_[index];
-    while (slots_[slot] != 0) slot = (slot + 1) % kSlots;
+    while (slots_[slot] != 0) slot = (slot + 1) % kChoiceSlots;
     slots_[slot] = index + 1;
   }
   return choices_[latest_] = std::move(choice);

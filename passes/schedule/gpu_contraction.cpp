@@ -21,9 +21,9 @@ namespace {
 
 // With no more rows than this, the rule for reductions reads the right factor as fast, without shared memory.
 constexpr int64_t kTooFewRows = 4;
-constexpr int64_t kFewestColumns = 12;
+constexpr int64_t kFewestGpuColumns = 12;
 
-struct Tiling {
+struct SharedTiling {
   /// A block's part of the result, and the depth of its slices.
   int64_t rows = 0;
   int64_t columns = 0;
@@ -47,11 +47,11 @@ Expr columns_to_cover(const Contraction& product) {
   return simplify(count_points(product.columns) + (product.is_band ? lanes_of(product) - 1 : 0));
 }
 
-Axes blocks_of(const Contraction& product, const Tiling& tiling) {
+Axes blocks_of(const Contraction& product, const SharedTiling& tiling) {
   return blocks_covering(product, columns_to_cover(product), tiling.tile());
 }
 
-Tiling band_tiling(const Contraction& product) {
+SharedTiling band_tiling(const Contraction& product) {
   constexpr int64_t kMostVectors = 16;
   int64_t lanes = lanes_of(product);
   int64_t vectors = divide_up(columns_to_cover(product).as_int().value_or(8 * lanes), lanes);
@@ -61,16 +61,16 @@ Tiling band_tiling(const Contraction& product) {
 }
 
 // From the most efficient to the one that makes the most blocks. Wide types get half of each.
-std::vector<Tiling> product_tilings(const Contraction& product) {
-  std::vector<Tiling> tilings = {{128, 128, 16, 8, 8, 1},  {64, 128, 16, 8, 4, 1.13}, {128, 64, 16, 8, 4, 1.2},
-                                 {64, 64, 16, 8, 4, 1.24}, {128, 32, 16, 4, 4, 1.45}, {32, 128, 16, 4, 4, 1.45},
-                                 {128, 16, 32, 4, 4, 1.8}, {32, 32, 32, 4, 4, 1.7}};
+std::vector<SharedTiling> product_tilings(const Contraction& product) {
+  std::vector<SharedTiling> tilings = {{128, 128, 16, 8, 8, 1},  {64, 128, 16, 8, 4, 1.13}, {128, 64, 16, 8, 4, 1.2},
+                                       {64, 64, 16, 8, 4, 1.24}, {128, 32, 16, 4, 4, 1.45}, {32, 128, 16, 4, 4, 1.45},
+                                       {128, 16, 32, 4, 4, 1.8}, {32, 32, 32, 4, 4, 1.7}};
   if (bytes_of(product.sum->dtype) < 8) return tilings;
   return {{64, 64, 16, 4, 4}, {32, 32, 16, 2, 2, 2}};
 }
 
 // The time that the busiest multiprocessor takes, in its own units.
-double predict(const Contraction& product, const Tiling& tiling, int64_t tiles, int64_t chunks) {
+double predict(const Contraction& product, const SharedTiling& tiling, int64_t tiles, int64_t chunks) {
   int64_t blocks = chunks * tiles;
   int64_t blocks_each = divide_up(blocks, kMultiprocessors);
   // With fewer than two warps for each of its four schedulers, nothing hides a warp's waits.
@@ -127,9 +127,9 @@ Expr apart_from_loads(const Expr& value, const Expr& is_needed, const std::funct
   return with_operands(value, std::move(operands));
 }
 
-class ProductWriter {
+class SharedProductWriter {
  public:
-  ProductWriter(const Contraction& product, const Tiling& tiling, const Exprs& known)
+  SharedProductWriter(const Contraction& product, const SharedTiling& tiling, const Exprs& known)
       : product_(product), tiling_(tiling), known_(known), lanes_(lanes_of(product)) {}
 
   Body run(const Expr& block, const Expr& thread, bool wide, Body& shared) {
@@ -320,7 +320,7 @@ class ProductWriter {
   }
 
   const Contraction& product_;
-  Tiling tiling_;
+  SharedTiling tiling_;
   const Exprs& known_;
   int lanes_;
   Expr thread_;
@@ -333,7 +333,8 @@ class ProductWriter {
 };
 
 // Whole tiles are computed, in whole slices.
-Cost cost_of_tiles(const Contraction& product, const Tiling& tiling, const RowProgram& program, const Exprs& known) {
+Cost cost_of_tiles(const Contraction& product, const SharedTiling& tiling, const RowProgram& program,
+                   const Exprs& known) {
   // The largest tile spends so many instructions on ten multiply-adds.
   constexpr double kInstructionsForTen = 14;
   // A thread waits for memory once in each slice, for as long as so many steps take. A band's loads are guarded.
@@ -351,11 +352,11 @@ Cost cost_of_tiles(const Contraction& product, const Tiling& tiling, const RowPr
           slices * (instructions / kInFlight + wait)};
 }
 
-TiledKernel kernel_in_tiles(const Contraction& product, const Tiling& tiling, const Exprs& known) {
+TiledKernel kernel_in_tiles(const Contraction& product, const SharedTiling& tiling, const Exprs& known) {
   auto write = [=](const Contraction& part, const RowProgram& program) {
-    ProductWriter writer(part, tiling, known);
+    SharedProductWriter writer(part, tiling, known);
     return gpu_kernel(count_points(blocks_of(part, tiling)), tiling.threads(), boolean(true),
-                      std::bind_front(&ProductWriter::run, &writer), known,
+                      std::bind_front(&SharedProductWriter::run, &writer), known,
                       cost_of_tiles(part, tiling, program, known));
   };
   return {str("{} in {}x{} shared tiles", product.is_band ? "a band" : "a product", tiling.rows, tiling.columns),
@@ -369,22 +370,22 @@ Offer offer_few_rows(const Contraction& product, const Problem& problem) {
   int64_t height = round_up(rows.as_int().value_or(kFewRows), lanes);
   // Threads share out a slice best if their number is a power of two.
   bool is_even = std::has_single_bit(static_cast<uint64_t>(height));
-  Tiling tiling{height, (is_even ? 1 : 2) * kWarp * lanes, 4 * lanes, is_even ? lanes : height, lanes};
+  SharedTiling tiling{height, (is_even ? 1 : 2) * kWarp * lanes, 4 * lanes, is_even ? lanes : height, lanes};
   int64_t depth = planned(count_points(product.depth));
   std::optional<int64_t> blocks = count_points(blocks_of(product, tiling)).as_int();
   int64_t chunks =
       std::min(depth / kShortestChunk, divide_up(4 * kMultiprocessors, std::max<int64_t>(blocks.value_or(1), 1)));
-  return {is_worth_tiling(product, kTooFewRows + 1, kFewestColumns) & (rows <= kFewRows),
+  return {is_worth_tiling(product, kTooFewRows + 1, kFewestGpuColumns) & (rows <= kFewRows),
           schedule_tiles(product, kernel_in_tiles(product, tiling, problem.known), chunks, problem)};
 }
 
 Offers offer_many_rows(const Contraction& product, const Problem& problem) {
   // With few columns and both factors along the depth, the rule for reductions does better.
   bool is_dots = runs_along(product.left, product.depth) && runs_along(product.right, product.depth);
-  Expr suits = is_worth_tiling(product, kFewRows + 1, is_dots ? kFewestColumns : 2);
+  Expr suits = is_worth_tiling(product, kFewRows + 1, is_dots ? kFewestGpuColumns : 2);
   if (suits.is(0)) return {};
   std::vector<TiledKernel> kernels;
-  for (const Tiling& tiling : product_tilings(product))
+  for (const SharedTiling& tiling : product_tilings(product))
     kernels.push_back(kernel_in_tiles(product, tiling, problem.known));
   return offer_best_tiles(product, kernels, suits, problem);
 }

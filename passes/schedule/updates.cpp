@@ -9,7 +9,7 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kLargestInlined = 600;
+constexpr int64_t kLargestSubstituted = 600;
 
 bool mentions(const Expr& expr, const Expr& old) {
   return any_node(expr, [&](const Expr& node) { return node == old; });
@@ -63,7 +63,7 @@ void inline_into(Body& body, const std::vector<Buffer>& changing, const Exprs& s
     for (Expr* expr : own_exprs(stmt)) *expr = substitute(*expr, values);
     for (Body* inner : own_bodies(stmt)) inline_into(*inner, changing, sizing, values);
     const auto* let = stmt.as<Let>();
-    if (let != nullptr && let->value->size <= kLargestInlined && !loads_any(let->value, changing) &&
+    if (let != nullptr && let->value->size <= kLargestSubstituted && !loads_any(let->value, changing) &&
         !has(sizing, let->var)) {
       values[let->var] = let->value;
     } else {

@@ -46,11 +46,12 @@ Outputs update_cache(Site& site) {
   });
 }
 
+Argument axis_if_any(Site& site) { return site.has("axis") ? Argument(site.integer("axis")) : Argument(); }
+
 Outputs keep_where(Site& site) {
   Builder& graph = site.graph;
   Buffer found = graph.call("nonzero", {site.input(1, 1)});
-  Argument axis = site.has("axis") ? Argument(site.integer("axis")) : Argument();
-  return graph.call("take", {site.input(0), graph.reshape(found, {found->shape[1]}), axis});
+  return graph.call("take", {site.input(0), graph.reshape(found, {found->shape[1]}), axis_if_any(site)});
 }
 
 Outputs find_best(Site& site) {
@@ -68,7 +69,7 @@ Outputs find_best(Site& site) {
 }
 
 Outputs find_distinct(Site& site) {
-  Argument axis = site.has("axis") ? Argument(site.integer("axis")) : Argument();
+  Argument axis = axis_if_any(site);
   return site.graph.call_all("unique", {site.input(0), site.flag("sorted", true), true, true, true, axis});
 }
 
