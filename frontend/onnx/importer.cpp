@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "frontend/onnx/expansion.h"
 #include "frontend/onnx/model_types.h"
 #include "frontend/onnx/site.h"
 #include "frontend/onnx/vocabulary.h"
@@ -12,10 +13,6 @@ namespace weft::onnx {
 using namespace ir;
 
 namespace {
-
-constexpr int kDeepestNesting = 64;
-// Functions are read in place, so a small file could stand for any number.
-constexpr size_t kMostNodes = 1'000'000;
 
 // The values of a graph or of a function's body.
 struct Frame {
@@ -53,6 +50,7 @@ class Importer {
 
   void run() {
     const ModelProto& model = file_.model();
+    check_expansion(model);
     check_vocabulary(model, options_.external_operators);
     Attributes none;
     Frame frame = make_frame({model.graph, nullptr, model.opsets, none});
@@ -113,7 +111,8 @@ class Importer {
   Values read_nodes(Frame& frame) {
     Builder::Origin outer = graph_->origin;
     for (const NodeProto& node : frame.graph.nodes) {
-      if (module_.source.nodes.size() == kMostNodes) fail("a model may have at most {} nodes", kMostNodes);
+      // A graph that is passed to a function may be read more often than `check_expansion` could tell.
+      check_node_count(module_.source.nodes.size() + 1);
       module_.source.nodes.push_back({frame.prefix + std::string(node_name(node)), operator_name(node)});
       Location location{static_cast<int>(module_.source.nodes.size())};
       graph_->origin = {location, std::string(node.op_type), std::string(node.outputs.empty() ? "" : node.outputs[0])};

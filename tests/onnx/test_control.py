@@ -131,6 +131,14 @@ def test_a_function_that_calls_itself_is_refused():
         compiled(source)
 
 
+def test_functions_that_multiply_are_refused_before_any_is_read():
+    function = '<domain: "my", opset_import: ["": 21, "my": 1]> F{} (a) => (b) {{ {} }}\n'
+    text = "g (float[2] x) => (float[2] y) { y = my.F30(x) }\n" + function.format(0, "b = Softmax<axis = 9>(a)")
+    text += "".join(function.format(level + 1, f"c = my.F{level}(a) b = my.F{level}(c)") for level in range(30))
+    with pytest.raises(weft.Error, match="at most 1000000 nodes"):
+        compiled(model(text))
+
+
 CUSTOM = """g (float[n, 4] x) => (float[n, 2] y) <float[n, 2] halved> {
     raised = Exp(x)
     halved = my.Fold<times = 3.0, how = "sum">(raised)
