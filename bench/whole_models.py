@@ -163,6 +163,7 @@ class Bench:
         model, file = exported("bert"), self._folder / "model.weft"
         run: list[str | Path] = ["--random", "--device=cpu", "--define=batch=1"]
         os.environ["XDG_CACHE_HOME"] = str(self._folder)
+        os.environ.pop("WEFT_CACHE_MB", None)
         output_of(self._tools / "vmrun", model, *run)
         commands = {
             "Compile": self._compile_command("bert", file),

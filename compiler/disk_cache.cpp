@@ -126,13 +126,15 @@ void DiskCache::make_room(int64_t bytes) const {
   }
 }
 
-void DiskCache::store(const std::string& name, std::string_view bytes) const {
-  if (std::ssize(bytes) > limit_bytes_) return;
+void DiskCache::store(const std::string& name, const std::vector<std::string_view>& pieces) const {
+  int64_t bytes = 0;
+  for (std::string_view piece : pieces) bytes += std::ssize(piece);
+  if (bytes > limit_bytes_) return;
   std::error_code ignored;
   fs::remove(folder_ / name, ignored);
-  make_room(std::ssize(bytes));
+  make_room(bytes);
   try {
-    StagedFile(folder_ / name, {bytes}).commit();
+    StagedFile(folder_ / name, pieces).commit();
   } catch (const Error&) {
     return;
   }
@@ -144,7 +146,7 @@ std::string DiskCache::remembered(const std::string& name, const std::function<s
   std::string_view content = entry.bytes.substr(std::min(kDigestLength, entry.bytes.size()));
   if (entry.bytes.starts_with(digest_of(content))) return std::string(content);
   std::string made = make();
-  store(name, digest_of(made) + made);
+  store(name, {digest_of(made), made});
   return made;
 }
 

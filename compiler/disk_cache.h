@@ -24,7 +24,7 @@ class DiskCache {
   /// Mapped, and empty for a miss. The caller checks it for damage.
   SharedBytes find(const std::string& name) const;
   /// Makes room by deleting what was used least recently.
-  void store(const std::string& name, std::string_view bytes) const;
+  void store(const std::string& name, const std::vector<std::string_view>& pieces) const;
   /// For bytes that have no checksum of their own.
   std::string remembered(const std::string& name, const std::function<std::string()>& make) const;
 

@@ -14,6 +14,7 @@
 #include "kernels/cuda/cuda_source.h"
 #include "kernels/cuda/nvrtc.h"
 #include "kernels/llvm/cpu_code.h"
+#include "vm/bytecode/container.h"
 
 namespace weft {
 namespace compiler {
@@ -129,7 +130,7 @@ Executable GraphProgram::compile() const {
   passes::Assembly assembly = assemble(optimised({}, targets.layout_level(), progress), targets, progress);
   Executable executable = build_executable(assembly, targets, build_cuda, progress);
   // A hit would not repeat the warnings.
-  if (cache && !has_warned_) cache->store(entry, executable.bytes());
+  if (cache && !has_warned_) cache->store(entry, bytecode::pieces_to_write(executable.bytes()));
   return executable;
 }
 

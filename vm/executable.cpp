@@ -2,6 +2,7 @@
 
 #include "vm/base/host_cpu.h"
 #include "vm/base/text.h"
+#include "vm/bytecode/container.h"
 #include "vm/bytecode/disassembler.h"
 #include "vm/image.h"
 
@@ -31,7 +32,7 @@ bool Executable::is_executable_file(const std::string& path) {
   return file.size() > 0 && file.read_text(bytecode::kMagic.size()) == bytecode::kMagic;
 }
 
-void Executable::save(const std::string& path) const { StagedFile(path, {image_->bytes()}).commit(); }
+void Executable::save(const std::string& path) const { StagedFile(path, bytecode::pieces_to_write(bytes())).commit(); }
 
 std::string_view Executable::bytes() const { return image_->bytes(); }
 

@@ -178,6 +178,15 @@ def test_a_bad_index_names_its_node():
         function(np.array([1, 9]))
 
 
+def test_large_tables_are_saved_whole(tmp_path):
+    weights = {"words": normal(70001, 63), "bias": normal(63), "places": normal(70003, 63)}
+    body = "a = Gather(words, ids) b = Add(a, bias) c = Gather(places, ids) y = Mul(b, c)"
+    source = model(f"g (int64[n] ids) => (float[n, 63] y) {{ {body} }}", **weights)
+    weft.compile(source, target="cpu").save(tmp_path / "m.weft")
+    found = weft.load(tmp_path / "m.weft", device="cpu")["main"](np.arange(70001))
+    np.testing.assert_array_equal(found, (weights["words"] + weights["bias"]) * weights["places"][:70001])
+
+
 def test_a_file_that_changed_is_not_saved_in_place_of_the_old(tmp_path):
     module = weft.compile(saved(linear(), tmp_path / "m.onnx"))
     saved(model("g (float[1] x) => (float[1] y) { y = Neg(x) }"), tmp_path / "m.onnx")

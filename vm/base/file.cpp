@@ -19,7 +19,7 @@ namespace weft {
 namespace {
 
 // Returns 0, or the error number.
-int write_all(int descriptor, std::initializer_list<std::string_view> pieces) {
+int write_all(int descriptor, const std::vector<std::string_view>& pieces) {
   for (std::string_view piece : pieces) {
     while (!piece.empty()) {
       ssize_t written = ::write(descriptor, piece.data(), piece.size());
@@ -54,7 +54,7 @@ std::string without_links(std::string path) {
 }
 
 // Where the system allows it, the file has no name until it is whole, so that a kill leaves nothing behind.
-int write_new_file(const std::string& path, std::initializer_list<std::string_view> pieces, const struct stat* like) {
+int write_new_file(const std::string& path, const std::vector<std::string_view>& pieces, const struct stat* like) {
   auto fill = [&](int descriptor) {
     if (like != nullptr) ::fchmod(descriptor, like->st_mode & 0777);
     return write_all(descriptor, pieces);
@@ -138,7 +138,7 @@ SharedBytes InputFile::map() {
   return {{static_cast<const char*>(start), size}, {start, [size](void* mapped) { ::munmap(mapped, size); }}, true};
 }
 
-StagedFile::StagedFile(std::string path, std::initializer_list<std::string_view> pieces) : path_(std::move(path)) {
+StagedFile::StagedFile(std::string path, const std::vector<std::string_view>& pieces) : path_(std::move(path)) {
   struct stat old{};
   bool exists = ::stat(path_.c_str(), &old) == 0;
   int error = 0;

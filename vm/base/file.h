@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace weft {
 
@@ -50,7 +50,7 @@ class InputFile {
 /// A link is followed, and the permissions of a file that it replaces stay.
 class StagedFile {
  public:
-  StagedFile(std::string path, std::initializer_list<std::string_view> pieces);
+  StagedFile(std::string path, const std::vector<std::string_view>& pieces);
   StagedFile(StagedFile&& other) noexcept;
   StagedFile& operator=(StagedFile&&) = delete;
   ~StagedFile();

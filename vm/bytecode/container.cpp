@@ -14,6 +14,7 @@ namespace weft::bytecode {
 namespace {
 
 constexpr uint64_t kAlignment = 64;
+constexpr uint64_t kLargeConstantBytes = 16 << 20;
 
 // Little-endian, like the FlatBuffer. The magic and the version keep their places in every later format.
 struct Header {
@@ -41,23 +42,30 @@ std::shared_ptr<char> zeroed_pages(size_t size) {
   return {static_cast<char*>(start), [size](char* mapped) { ::munmap(mapped, size); }};
 }
 
+uint64_t stored_bytes(const schema::Constant& constant) {
+  return aligned(checked_size_bytes(static_cast<DType>(constant.dtype()), as_span(constant.shape())));
+}
+
+// One of which a run may read only a few rows, as of an embedding. Weights that a product reads from end to end are
+// packed, which gives them more than two axes.
+bool is_read_sparsely(const schema::Constant& constant) {
+  return stored_bytes(constant) >= kLargeConstantBytes && constant.shape()->size() <= 2;
+}
+
 void check_constants(const Container& container, bool is_mapped) {
-  // A constant this large is often a table, of which a run reads a few rows.
-  constexpr uint64_t kTableBytes = 16 << 20;
   uint64_t end = 0;
   size_t index = 0;
   for (const schema::Constant* constant : *container.executable->constants()) {
     if (constant->dtype() >= kDTypeCount) fail("constant {} has the unknown dtype {}", index, constant->dtype());
-    uint64_t bytes = aligned(checked_size_bytes(static_cast<DType>(constant->dtype()), as_span(constant->shape())));
+    uint64_t bytes = stored_bytes(*constant);
     if (constant->offset() != end || bytes > container.constants.size() - end) {
       fail("constant {} lies outside the constants section", index);
     }
     if (checksum(container.constants.substr(end, bytes)) != constant->checksum()) {
       fail("the file is damaged: constant {} does not match its checksum", index);
     }
-    // Weights that a product reads from end to end are packed, which gives them more than two axes.
-    if (is_mapped && bytes >= kTableBytes)
-      drop_mapped_pages(container.constants.substr(end, bytes), constant->shape()->size() <= 2);
+    if (is_mapped && bytes >= kLargeConstantBytes)
+      drop_mapped_pages(container.constants.substr(end, bytes), is_read_sparsely(*constant));
     end += bytes;
     ++index;
   }
@@ -98,6 +106,25 @@ SharedBytes write_container(schema::ExecutableT& executable, const std::function
   header.header_checksum = checksum(header);
   std::memcpy(file.get(), &header, sizeof header);
   return {{file.get(), size}, file};
+}
+
+std::vector<std::string_view> pieces_to_write(std::string_view file) {
+  constexpr uint64_t kPieceBytes = 64 << 10;
+  Header header{};
+  std::memcpy(&header, file.data(), sizeof header);
+  std::vector<std::string_view> pieces;
+  uint64_t done = 0;
+  for (const schema::Constant* constant : *schema::GetExecutable(file.data() + sizeof header)->constants()) {
+    if (!is_read_sparsely(*constant)) continue;
+    const uint64_t start = sizeof header + header.table_bytes + constant->offset();
+    const uint64_t end = start + stored_bytes(*constant);
+    for (uint64_t cut = (start / kPieceBytes + 1) * kPieceBytes; cut < end; cut += kPieceBytes) {
+      pieces.push_back(file.substr(done, cut - done));
+      done = cut;
+    }
+  }
+  pieces.push_back(file.substr(done));
+  return pieces;
 }
 
 const schema::Executable* well_formed_tables(std::string_view table) {

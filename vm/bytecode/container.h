@@ -24,6 +24,11 @@ struct Container {
 SharedBytes write_container(schema::ExecutableT& executable,
                             const std::function<void(size_t index, char* bytes)>& write_constant);
 
+/// A checked file, cut for writing. Linux caches a file in units as large as the writes that made it, and maps or
+/// evicts each whole. Large ones make weights faster to stream, but would keep all of an embedding in memory for a few
+/// rows.
+std::vector<std::string_view> pieces_to_write(std::string_view file);
+
 /// The tables in a FlatBuffer that starts on a multiple of 8, or null if it is malformed.
 const schema::Executable* well_formed_tables(std::string_view table);
 
