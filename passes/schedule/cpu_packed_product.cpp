@@ -23,6 +23,8 @@ namespace {
 // Two of these and the strips share the second-level cache.
 constexpr int64_t kPanelChunkBytes = 128 << 10;
 constexpr int64_t kWidestPanelGroup = 512;
+// A task that converts its left factor has at least so many, to share that work.
+constexpr int64_t kColumnsForWidening = 64;
 // A task has at least so many strips, if there are any to spare, since each task reads its panels again.
 constexpr int64_t kFewestStrips = 4;
 constexpr int64_t kMostStrips = 44;
@@ -91,10 +93,11 @@ class PackedProductWriter {
         outer_depth_(*product.depth[0].extent.as_int()),
         panel_bytes_(std::max<int64_t>(
             depth_ * right_.width * bytes_of((widens_right ? right_.value : right_.access)->dtype), 1)),
-        chunk_depth_(divide_up(outer_depth_, divide_up(panel_bytes_, kPanelChunkBytes))),
+        fewest_panels_(product.left.is(Op::Load) ? 1 : std::min(panels_, divide_up(kColumnsForWidening, right_.width))),
+        chunk_depth_(divide_up(outer_depth_, divide_up(fewest_panels_ * panel_bytes_, kPanelChunkBytes))),
         chunks_(divide_up(outer_depth_, chunk_depth_)),
-        groups_(divide_up(panels_,
-                          std::clamp<int64_t>(kPanelChunkBytes / panel_bytes_, 1, kWidestPanelGroup / right_.width))),
+        groups_(divide_up(panels_, std::clamp<int64_t>(kPanelChunkBytes / panel_bytes_, fewest_panels_,
+                                                       kWidestPanelGroup / right_.width))),
         group_panels_(divide_up(panels_, groups_)) {}
 
   Schedule schedule() {
@@ -106,8 +109,10 @@ class PackedProductWriter {
   /// The rows from which on that is faster than converting in each tile, where it competes with the multiply-adds.
   std::optional<int64_t> rows_worth_widening() const {
     bool fits = chunk_points() * pitch() * bytes_of(right_.value->dtype) <= kMostWidenedChunkBytes;
-    return fits && right_.access->dtype != right_.value->dtype ? std::optional(kFewestStrips * strip_rows_)
-                                                               : std::nullopt;
+    // AMD's cores convert float16 beside the multiply-adds, and AVX2 is the most that many of them have.
+    bool is_free = right_.access->dtype == right_.value->dtype ||
+                   (right_.access->dtype == DType::Float16 && problem_.vector_bytes == kWidestVectorBytes / 2);
+    return fits && !is_free ? std::optional(kFewestStrips * strip_rows_) : std::nullopt;
   }
 
  private:
@@ -324,7 +329,10 @@ class PackedProductWriter {
     if (rows <= 2)
       return prefetch_lines({right_.access}, {{right_.column, place.column + kLinesAhead * line}}, tile_width_);
     if (rows < strip_rows_) return {};
-    Expr ahead = chunk_points() * pitch() + place.column + floor_mod(strip.number, divide_up(tile_width_, line)) * line;
+    // After a panel's last chunk comes the first of the panel that has its place in the next group.
+    Expr skipped = select(eq(strip.chunk, chunks_ - 1), (group_panels_ - 1) * depth_, 0);
+    Expr ahead = (chunk_points() + skipped) * right_.width + place.column +
+                 floor_mod(strip.number, divide_up(tile_width_, line)) * line;
     return prefetch_lines({right_.access}, {{right_.column, ahead}}, 1);
   }
 
@@ -359,9 +367,10 @@ class PackedProductWriter {
   /// Chunks are cut along the first axis of the depth.
   const int64_t outer_depth_;
   const int64_t panel_bytes_;
+  const int64_t fewest_panels_;
   const int64_t chunk_depth_;
   const int64_t chunks_;
-  /// A task takes a group of panels, which is one unless they are small.
+  /// A task takes a group of panels, which is one unless they are small or narrow.
   const int64_t groups_;
   const int64_t group_panels_;
   Buffer sums_;

@@ -58,14 +58,17 @@ def test_halves_are_widened_once_for_many_rows(target, depth, columns):
     x, w = (np.float16(np.rint(normal(*shape))) for shape in [(270, depth), (depth, columns)])
     source = model(f"g (float16[n, {depth}] x) => (float16[?, ?] y) {{ y = MatMul(x, w) }}", w=w)
     function = compiled(source, target=target, device="cpu")
-    for rows, widens in [(15, False), (33, True), (270, True)]:
+    for rows in (15, 33, 270):
+        widens = rows > 15 and target != "cpu:x86-64-v3"
         np.testing.assert_array_equal(function(x[:rows]), np.float32(x[:rows]) @ np.float32(w))
         assert ("widening its weights once" in str(function.explain(x[:rows]))) == widens
 
 
-def test_a_convolution_of_halves(target):
+@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 2e-3), ("bfloat16", 2e-2)])
+@pytest.mark.parametrize("channels", [40, 150])
+def test_a_convolution_of_halves(target, precision, tolerance, channels):
     text = "g (float[n, 300, h, w] x) => (float[?, ?, ?, ?] y) { c = Conv<pads = [1, 1, 1, 1]>(x, k) y = Relu(c) }"
-    check(model(text, k=normal(40, 300, 3, 3)), target, images(300), tolerance=2e-3, precision="float16")
+    check(model(text, k=normal(channels, 300, 3, 3)), target, images(300), tolerance=tolerance, precision=precision)
 
 
 def test_a_table_that_is_also_gathered_from_is_stored_once(target, tmp_path):
