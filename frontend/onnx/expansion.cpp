@@ -8,6 +8,10 @@ namespace {
 
 constexpr size_t kMostNodes = 1'000'000;
 
+std::string too_many_nodes() {
+  return str("a model may have at most {} nodes, with its functions read in place", kMostNodes);
+}
+
 // Nesting that is too deep, recursion included, counts as nothing: the importer reports it with its place.
 size_t expanded_nodes(const ModelProto& model, const GraphProto& graph, int depth,
                       std::map<const GraphProto*, size_t>& counted) {
@@ -20,7 +24,7 @@ size_t expanded_nodes(const ModelProto& model, const GraphProto& graph, int dept
     for (const Attribute& attribute : node.attributes) {
       for (const GraphProto& inner : attribute.graphs) total += expanded_nodes(model, inner, depth + 1, counted);
     }
-    check_node_count(total);
+    if (total > kMostNodes) fail("node {} ({}): {}", quote(node_name(node)), operator_name(node), too_many_nodes());
   }
   return count->second = total;
 }
@@ -28,7 +32,7 @@ size_t expanded_nodes(const ModelProto& model, const GraphProto& graph, int dept
 }  // namespace
 
 void check_node_count(size_t count) {
-  if (count > kMostNodes) fail("a model may have at most {} nodes, with its functions read in place", kMostNodes);
+  if (count > kMostNodes) fail("{}", too_many_nodes());
 }
 
 void check_expansion(const ModelProto& model) {

@@ -1,10 +1,13 @@
 #include "frontend/tvmscript/budget.h"
 
+#include "vm/base/shape.h"
+
 namespace weft::tvmscript {
 namespace {
 
 constexpr int64_t kFreeSteps = 3'000'000;
 constexpr int64_t kStepsForEachByte = 16;
+constexpr int64_t kArrayMebibytes = 768;
 constexpr int64_t kTextBytesInStep = 16;
 // Above what the deepest expression that can be written becomes, with its casts.
 constexpr int kDeepestExpansion = 5000;
@@ -26,11 +29,12 @@ int64_t steps_to_copy(const Value& value) {
 }  // namespace
 
 Budget::Budget(size_t source_bytes)
-    : steps_left_(kFreeSteps + kStepsForEachByte * static_cast<int64_t>(source_bytes)) {}
+    : steps_left_(kFreeSteps + kStepsForEachByte * static_cast<int64_t>(source_bytes)),
+      array_bytes_left_(kArrayMebibytes << 20) {}
 
 void Budget::spend(int64_t steps) {
   steps_left_ = std::max<int64_t>(steps_left_ - steps, -1);
-  if (is_spent()) {
+  if (steps_left_ < 0) {
     fail("the script expands too far: calls, macros and constants may add at most {} steps to what is written",
          kFreeSteps);
   }
@@ -41,10 +45,19 @@ void Budget::spend_on(const Value& value, int64_t copies) {
   spend(__builtin_mul_overflow(steps_to_copy(value), copies, &steps) ? INT64_MAX : steps);
 }
 
+Tensor Budget::new_array(DType dtype, std::span<const int64_t> shape) {
+  // Narrow elements take as long to write.
+  array_bytes_left_ -= checked_size_bytes(bytes_of(dtype) < 4 ? DType::Int32 : dtype, shape);
+  if (array_bytes_left_ < 0)
+    fail("a script's arrays may take at most {} MiB in all; make the largest parameters", kArrayMebibytes);
+  return Tensor::empty(dtype, shape);
+}
+
 void check_expression(const ir::Expr& expr) {
   if (expr->depth > kDeepestExpansion) fail("an expression may expand to at most {} deep", kDeepestExpansion);
   if (expr->size > kLargestFormula && !expr->loads && !is_float(expr->dtype))
-    fail("a formula of sizes and counters may expand to at most {} terms", kLargestFormula);
+    fail("a formula of sizes and counters may expand to at most {} terms; in a kernel, give its parts names",
+         kLargestFormula);
 }
 
 }  // namespace weft::tvmscript

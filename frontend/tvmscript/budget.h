@@ -18,10 +18,13 @@ class Budget {
   void spend(int64_t steps);
   /// Pays for `copies` of a value, since values are copied whole. It also calls `check_expression` on each in it.
   void spend_on(const Value& value, int64_t copies = 1);
-  bool is_spent() const { return steps_left_ < 0; }
+  /// Pays for a constant array, and then allocates it.
+  Tensor new_array(DType dtype, std::span<const int64_t> shape);
+  bool is_spent() const { return steps_left_ < 0 || array_bytes_left_ < 0; }
 
  private:
   int64_t steps_left_;
+  int64_t array_bytes_left_;
 };
 
 /// Refuses an expression that later stages could not walk.

@@ -24,6 +24,13 @@ bool sees_callers_names(const Statement& definition) {
   });
 }
 
+double past_64_bits(const std::string& literal, int base) {
+  if (base >= 10) return parse_float(literal).value_or(HUGE_VAL);
+  long double number = 0;
+  for (char digit : literal.substr(2)) number = number * base + (digit - '0');
+  return static_cast<double>(number);
+}
+
 Value parse_number(std::string text) {
   std::erase(text, '_');
   int base = 10;
@@ -33,7 +40,7 @@ Value parse_number(std::string text) {
   const char* last = text.data() + text.size();
   uint64_t whole = 0;
   if (auto [end, error] = std::from_chars(first, last, whole, base); end == last) {
-    if (error != std::errc()) return parse_float(text).value_or(HUGE_VAL);
+    if (error != std::errc()) return past_64_bits(text, base);
     return whole <= INT64_MAX ? Value(static_cast<int64_t>(whole))
                               : Value(constant(DType::UInt64, {static_cast<int64_t>(whole)}));
   }
@@ -58,6 +65,13 @@ Value slice_of(const Sequence& sequence, const Slice& slice) {
     result.items.push_back(sequence.items[i]);
   }
   return result;
+}
+
+const Value& item_at(const Value& sequence, int64_t position) {
+  const std::vector<Value>& items = sequence.as<Sequence>()->items;
+  int64_t count = std::ssize(items);
+  if (position < -count || position >= count) fail("index {} is out of range for {}", position, describe(sequence));
+  return items[position < 0 ? position + count : position];
 }
 
 bool is_tuple(const Value& value) { return value.as<Sequence>() && value.as<Sequence>()->kind != Sequence::Vector; }
@@ -105,7 +119,7 @@ Expr Evaluator::size_named(const std::string& name) {
   return entry->second = fixed ? to_integer(*fixed) : size_var(name);
 }
 
-std::optional<Value> Evaluator::host_constant(const std::string& name) {
+const Value* Evaluator::plain_host_constant(const std::string& name) {
   auto [known, added] = context_.host_constants.try_emplace(name, ThisModule{});
   auto syntax = context_.script.constants.find(name);
   if (added && syntax != context_.script.constants.end() && syntax->second) {
@@ -118,7 +132,12 @@ std::optional<Value> Evaluator::host_constant(const std::string& name) {
       if (context_.budget.is_spent()) throw;
     }
   }
-  return known->second.as<ThisModule>() ? std::nullopt : std::optional(known->second);
+  return known->second.as<ThisModule>() ? nullptr : &known->second;
+}
+
+std::optional<Value> Evaluator::host_constant(const std::string& name) {
+  const Value* value = plain_host_constant(name);
+  return value != nullptr ? std::optional(*value) : std::nullopt;
 }
 
 Value Evaluator::value_of(const Value& local) {
@@ -175,9 +194,8 @@ std::string Evaluator::builtin_called(const Syntax& syntax) {
   std::string name = syntax.kind == Syntax::Call ? dotted_name(syntax.parts[0]) : "";
   if (name.empty() || find_local(name.substr(0, name.find('.'))) != nullptr) return "";
   // The host code may choose one, as in `loop = T.vectorized if wide else T.serial`.
-  std::optional<Value> chosen =
-      context_.script.constants.contains(name) ? Evaluator::host_constant(name) : std::nullopt;
-  if (chosen && chosen->as<Builtin>()) return chosen->as<Builtin>()->name;
+  const Value* chosen = context_.script.constants.contains(name) ? plain_host_constant(name) : nullptr;
+  if (chosen != nullptr && chosen->as<Builtin>()) return chosen->as<Builtin>()->name;
   return is_python_function(name) ? name : context_.script.resolve(name);
 }
 
@@ -201,7 +219,7 @@ Value Evaluator::call(const Value& callee, Arguments arguments) {
 
 Value Evaluator::call_builtin(const Arguments& call) {
   if (auto found = intrinsics().find(call.callee); found != intrinsics().end()) return found->second(call);
-  if (std::optional<Value> value = call_python(call)) return *value;
+  if (std::optional<Value> value = call_python(call, context_.budget)) return *value;
   fail("{} cannot be used here", call.callee);
 }
 
@@ -219,11 +237,7 @@ Value Evaluator::subscript(const Value& object, const Value& index, Location /*l
     fail("the dict has no entry for {}", describe(index));
   }
   const Sequence& sequence = expect<Sequence>(object, "a tuple to index");
-  if (const auto* slice = index.as<Slice>()) return slice_of(sequence, *slice);
-  int64_t position = to_integer(index);
-  int64_t count = std::ssize(sequence.items);
-  if (position < -count || position >= count) fail("index {} is out of range for {}", position, describe(object));
-  return sequence.items[position < 0 ? position + count : position];
+  return index.as<Slice>() ? slice_of(sequence, *index.as<Slice>()) : item_at(object, to_integer(index));
 }
 
 Value Evaluator::attribute(const Value& object, const std::string& name) {
@@ -289,10 +303,43 @@ Value Evaluator::evaluate_comprehension(const Syntax& syntax) {
   return result;
 }
 
+const Value& Evaluator::borrow(const Syntax& syntax, Value& spare) {
+  if (syntax.kind == Syntax::Subscript)
+    return *located_at(syntax.location, [&] { return &borrow_item(syntax, spare); });
+  if (syntax.kind == Syntax::Name) {
+    const Value* named = find_local(syntax.text);
+    if (named == nullptr && !in_quoted_extent_ && !context_.options.defines.contains(syntax.text))
+      named = located_at(syntax.location, [&] { return plain_host_constant(syntax.text); });
+    if (named != nullptr && is_tuple(*named)) return *named;
+  }
+  return spare = evaluate(syntax);
+}
+
+const Value& Evaluator::borrow_item(const Syntax& syntax, Value& spare) {
+  const Value& object = borrow(syntax.parts[0], spare);
+  const bool is_borrowed = &object != &spare;
+  Value index = evaluate(syntax.parts[1]);
+  if (is_borrowed && index.as<int64_t>()) {
+    if (const Value& item = item_at(object, *index.as<int64_t>()); is_tuple(item)) return item;
+  }
+  // The oldest spelling of a type: T.Buffer[(4,), "float32"].
+  bool is_type = object.as<Builtin>() && !object.as<Builtin>()->name.starts_with("metadata");
+  Value item =
+      is_type ? call(object, {"", syntax.location, to_items(index)}) : subscript(object, index, syntax.location);
+  context_.budget.spend_on(item);
+  return spare = is_borrowed ? value_of(item) : std::move(item);
+}
+
+Value Evaluator::evaluate_length(const Syntax& sequence) {
+  Value spare;
+  return std::ssize(expect<Sequence>(borrow(sequence, spare), "a sequence").items);
+}
+
 Value Evaluator::evaluate_call(const Syntax& syntax) {
   const Syntax& function = syntax.parts[0];
   std::string builtin = builtin_called(syntax);
   if (builtin == "T.Let") return evaluate_let(syntax);
+  if (builtin == "len" && syntax.parts.size() == 2) return evaluate_length(syntax.parts[1]);
   prepare_call(builtin, syntax);
   if (function.kind != Syntax::Attribute || !builtin.empty()) {
     Value callee = evaluate(function);
@@ -349,11 +396,9 @@ Value Evaluator::evaluate_unlocated(const Syntax& syntax) {
     case Syntax::Attribute: return attribute(evaluate(syntax.parts[0]), syntax.text);
     case Syntax::Call: return evaluate_call(syntax);
     case Syntax::Subscript: {
-      Value object = evaluate(syntax.parts[0]);
-      Value index = evaluate(syntax.parts[1]);
-      // The oldest spelling of a type: T.Buffer[(4,), "float32"].
-      bool is_type = object.as<Builtin>() && !object.as<Builtin>()->name.starts_with("metadata");
-      return is_type ? call(object, {"", syntax.location, to_items(index)}) : subscript(object, index, syntax.location);
+      Value spare;
+      const Value& item = borrow_item(syntax, spare);
+      return &item == &spare ? item : value_of(item);
     }
     case Syntax::Slice: return Slice{items_of(syntax.parts)};
     case Syntax::Tuple:

@@ -98,6 +98,11 @@ class Evaluator {
  private:
   Value evaluate_unlocated(const Syntax& syntax);
   Value look_up(const Syntax& name);
+  const Value* plain_host_constant(const std::string& name);
+  /// Like `evaluate`, but a named tuple, or one within it, is not copied. Any other value is put in `spare`.
+  const Value& borrow(const Syntax& syntax, Value& spare);
+  const Value& borrow_item(const Syntax& syntax, Value& spare);
+  Value evaluate_length(const Syntax& sequence);
   std::vector<Value> items_of(std::span<const Syntax> parts);
   Value evaluate_call(const Syntax& syntax);
   Value evaluate_let(const Syntax& call);
@@ -110,10 +115,10 @@ class Evaluator {
 };
 
 /// Python's own functions and constants, and those of `math` and NumPy that scripts use. Empty if there is no such one.
-std::optional<Value> call_python(const Arguments& call);
+std::optional<Value> call_python(const Arguments& call, Budget& budget);
 std::optional<Value> python_constant(const std::string& name);
 bool is_python_function(const std::string& name);
 /// Nested sequences of numbers as a tensor. Without a dtype, integers become `integers` and floats `floats`.
-Tensor to_array(const Value& value, std::optional<DType> dtype, DType integers, DType floats);
+Tensor to_array(const Value& value, std::optional<DType> dtype, DType integers, DType floats, Budget& budget);
 
 }  // namespace weft::tvmscript

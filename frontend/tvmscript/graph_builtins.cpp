@@ -303,7 +303,7 @@ Value GraphReader::constant(const Arguments& call) {
     if (array->dtype() == DType::Int64) dtype = DType::Int32;
     if (array->dtype() == DType::Float64) dtype = DType::Float32;
   }
-  return add_constant(to_array(value, dtype, DType::Int32, DType::Float32), call.location);
+  return add_constant(to_array(value, dtype, DType::Int32, DType::Float32, context_.budget), call.location);
 }
 
 const Metadata& ModuleState::constants(const Script& script) {

@@ -523,7 +523,8 @@ Value KernelReader::let(const Arguments& call) {
 }
 
 Value KernelReader::allocate_constant(const Arguments& call) {
-  Tensor values = to_array(call.required(0, "data"), to_dtype(call.required(1, "dtype")), DType::Int32, DType::Float32);
+  Tensor values = to_array(call.required(0, "data"), to_dtype(call.required(1, "dtype")), DType::Int32, DType::Float32,
+                           context_.budget);
   Buffer storage = allocate({values.size()}, {values.dtype()}, {}).storage;
   for (int64_t i = 0; i < values.size(); ++i) {
     out_->emplace_back(

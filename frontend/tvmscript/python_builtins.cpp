@@ -13,7 +13,6 @@ using namespace ir;
 namespace {
 
 constexpr int64_t kLongestRange = 1 << 20;
-constexpr int64_t kLargestFilledArray = 1 << 26;
 
 double to_double(const Value& value) {
   Arguments conversion{"T.float64", {}, {value}};
@@ -46,24 +45,25 @@ Value fold(const std::string& op, const Arguments& call) {
   return result;
 }
 
-Value filled(const Arguments& call, const Value& value, size_t dtype_position) {
+Value filled(const Arguments& call, const Value& value, size_t dtype_position, Budget& budget) {
   std::vector<int64_t> shape;
   for (const Value& extent : to_items(call.required(0, "shape"))) shape.push_back(to_integer(extent));
   DType dtype = to_optional_dtype(call.optional(dtype_position, "dtype"))
                     .value_or(value.as<double>() ? DType::Float64 : DType::Int64);
-  if (checked_size_bytes(DType::UInt8, shape) > kLargestFilledArray)
-    fail("{} may make at most {} elements", call.callee, kLargestFilledArray);
-  Tensor array = Tensor::empty(dtype, shape);
+  Tensor array = budget.new_array(dtype, shape);
   Scalar element = to_scalar(value, dtype)->value;
-  for (int64_t i = 0; i < array.size(); ++i) write_element(dtype, array.data(), i, element);
+  if (array.size() > 0) write_element(dtype, array.data(), 0, element);
+  char* bytes = static_cast<char*>(array.data());
+  for (int64_t done = bytes_of(dtype); done < array.size_bytes(); done *= 2)
+    std::copy_n(bytes, std::min(done, array.size_bytes() - done), bytes + done);
   return array;
 }
 
-Value array(const Value& value, const Value& dtype) {
-  return to_array(value, to_optional_dtype(dtype), DType::Int64, DType::Float64);
+Value array(const Value& value, const Value& dtype, Budget& budget) {
+  return to_array(value, to_optional_dtype(dtype), DType::Int64, DType::Float64, budget);
 }
 
-Value reshape(const Arguments& call) {
+Value reshape(const Arguments& call, Budget& budget) {
   const Tensor& source = expect<Tensor>(call.positional[0], "an array");
   std::vector<int64_t> shape;
   for (const Value& given : std::span(call.positional).subspan(1)) {
@@ -75,13 +75,13 @@ Value reshape(const Arguments& call) {
   }
   if (checked_size_bytes(source.dtype(), shape) != source.size_bytes())
     fail("cannot reshape {} elements to {}", source.size(), type_text(source.dtype(), shape));
-  Tensor result = Tensor::empty(source.dtype(), shape);
+  Tensor result = budget.new_array(source.dtype(), shape);
   std::copy_n(static_cast<const char*>(source.data()), source.size_bytes(), static_cast<char*>(result.data()));
   return result;
 }
 
-Value astype(const Arguments& call) {
-  if (call.positional[0].as<Tensor>()) return array(call.positional[0], call.required(1, "dtype"));
+Value astype(const Arguments& call, Budget& budget) {
+  if (call.positional[0].as<Tensor>()) return array(call.positional[0], call.required(1, "dtype"), budget);
   return intrinsics().at("T.cast")(call);
 }
 
@@ -107,13 +107,24 @@ const std::map<std::string, Intrinsic, std::less<>>& python_functions() {
       {"math.sqrt", [](const Arguments& call) -> Value { return std::sqrt(to_double(call.required(0, "x"))); }},
       {"math.log", [](const Arguments& call) -> Value { return std::log(to_double(call.required(0, "x"))); }},
       {"math.prod", [](const Arguments& call) { return fold("*", call); }},
-      {"np.array", [](const Arguments& call) { return array(call.required(0, "object"), call.optional(1, "dtype")); }},
-      {"np.zeros", [](const Arguments& call) { return filled(call, 0.0, 1); }},
-      {"np.ones", [](const Arguments& call) { return filled(call, 1.0, 1); }},
-      {"np.full", [](const Arguments& call) { return filled(call, call.required(1, "fill_value"), 2); }},
-      {"np.arange", [](const Arguments& call) { return array(range(call), call.optional(3, "dtype")); }},
       {"tvm.nd.array", [](const Arguments& call) { return call.required(0, "arr"); }},
       {"tvm.runtime.tensor", [](const Arguments& call) { return call.required(0, "arr"); }},
+  };
+  return functions;
+}
+
+using ArrayFunction = Value (*)(const Arguments&, Budget&);
+
+const std::map<std::string, ArrayFunction, std::less<>>& array_functions() {
+  static const std::map<std::string, ArrayFunction, std::less<>> functions = {
+      {"np.array", [](const Arguments& call,
+                      Budget& budget) { return array(call.required(0, "object"), call.optional(1, "dtype"), budget); }},
+      {"np.zeros", [](const Arguments& call, Budget& budget) { return filled(call, 0.0, 1, budget); }},
+      {"np.ones", [](const Arguments& call, Budget& budget) { return filled(call, 1.0, 1, budget); }},
+      {"np.full",
+       [](const Arguments& call, Budget& budget) { return filled(call, call.required(1, "fill_value"), 2, budget); }},
+      {"np.arange",
+       [](const Arguments& call, Budget& budget) { return array(range(call), call.optional(3, "dtype"), budget); }},
       {".reshape", reshape},
       {".astype", astype},
   };
@@ -132,11 +143,15 @@ void collect_elements(const Value& value, std::span<const int64_t> shape, std::v
 
 }  // namespace
 
-bool is_python_function(const std::string& name) { return python_functions().contains(name); }
+bool is_python_function(const std::string& name) {
+  return python_functions().contains(name) || array_functions().contains(name);
+}
 
-std::optional<Value> call_python(const Arguments& call) {
+std::optional<Value> call_python(const Arguments& call, Budget& budget) {
   if (call.callee.starts_with("np.") && parse_dtype(call.callee.substr(3)))
-    return array(call.required(0, "value"), call.callee.substr(3));
+    return array(call.required(0, "value"), call.callee.substr(3), budget);
+  if (auto maker = array_functions().find(call.callee); maker != array_functions().end())
+    return maker->second(call, budget);
   auto found = python_functions().find(call.callee);
   return found != python_functions().end() ? std::optional(found->second(call)) : std::nullopt;
 }
@@ -158,10 +173,10 @@ std::optional<Value> python_constant(const std::string& name) {
   return std::nullopt;
 }
 
-Tensor to_array(const Value& value, std::optional<DType> dtype, DType integers, DType floats) {
+Tensor to_array(const Value& value, std::optional<DType> dtype, DType integers, DType floats, Budget& budget) {
   if (const auto* given = value.as<Tensor>()) {
     if (!dtype || dtype == given->dtype()) return *given;
-    Tensor result = Tensor::empty(*dtype, given->shape());
+    Tensor result = budget.new_array(*dtype, given->shape());
     for (int64_t i = 0; i < result.size(); ++i) {
       write_element(*dtype, result.data(), i,
                     convert(read_element(given->dtype(), given->data(), i), given->dtype(), *dtype));
@@ -181,7 +196,7 @@ Tensor to_array(const Value& value, std::optional<DType> dtype, DType integers, 
       natural = element.as<double>() ? floats : integers;
     if (element.as<Expr>()) natural = to_scalar(element)->dtype;
   }
-  Tensor result = Tensor::empty(dtype.value_or(natural), shape);
+  Tensor result = budget.new_array(dtype.value_or(natural), shape);
   for (int64_t i = 0; i < result.size(); ++i) {
     Expr element = to_scalar(elements[i], result.dtype());
     if (!element.is(Op::Const)) fail_expecting("a constant", elements[i]);

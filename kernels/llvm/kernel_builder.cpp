@@ -35,8 +35,9 @@ struct Kernel {
 constexpr double kManyTurns = 1 << 12;
 
 double turns_of(const For& loop) {
+  constexpr double kSymbolicTurns = 1 << 20;
   std::optional<int64_t> extent = loop.axis.extent.as_int();
-  return extent ? static_cast<double>(*extent) : 2 * kManyTurns;
+  return extent ? static_cast<double>(*extent) : kSymbolicTurns;
 }
 
 // Of the innermost loop of the longest nest.
@@ -50,14 +51,24 @@ double turns_in(const Body& body) {
   return most;
 }
 
+// A remainder of the counter stays within a tensor for ever.
+bool advances_with(const Expr& index, const Expr& counter) {
+  auto without_remainders = [](const Expr& part) {
+    bool wraps = part.is(Op::Rem) || part.is(Op::FloorMod) || part.is(Op::And);
+    return wraps ? data_var("remainder", part->dtype, part->lanes) : part;
+  };
+  return uses(index, counter) && uses(rewrite(index, without_remainders), counter);
+}
+
 // One trip through a tensor ends soon enough. A loop that makes many, or that no tensor bounds, may not.
 bool may_be_endless(const For& loop) {
   if (double inner = turns_in(loop.body); inner >= kManyTurns) return turns_of(loop) * inner > kManyTurns * kManyTurns;
   if (turns_of(loop) <= kManyTurns) return false;
   bool indexes = any_stmt(loop.body, [&](const Stmt& stmt) {
-    return stmt.as<Let>() && stmt.as<Let>()->value->is_index && uses(stmt.as<Let>()->value, loop.axis.var);
+    return stmt.as<Let>() && stmt.as<Let>()->value->is_index && advances_with(stmt.as<Let>()->value, loop.axis.var);
   });
-  visit(loop.body, [&](const Expr& node) { indexes |= node.is(Op::Load) && uses(node, loop.axis.var); });
+  visit(loop.body,
+        [&](const Expr& node) { indexes |= !indexes && node.is(Op::Load) && advances_with(node, loop.axis.var); });
   return !indexes;
 }
 

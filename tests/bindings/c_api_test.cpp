@@ -215,9 +215,11 @@ def main(x: T.Buffer((2, 3), "float32")):
 
 class Cancelling : public CInterface, public ::testing::WithParamInterface<const char*> {};
 
-INSTANTIATE_TEST_SUITE_P(Of, Cancelling,
-                         ::testing::Values(R"(turn in range(T.Cast("int64", x[1, 2]) << 57))",
-                                           R"(i, j, k, l, m in T.grid(2, 4000, 4000, 4000, 4000))"));
+INSTANTIATE_TEST_SUITE_P(
+    Of, Cancelling,
+    ::testing::Values(R"(i in range(T.Cast("int64", x[1, 2]) << 57): x[0, 0] = T.sin(x[0, 0]))",
+                      R"(i in range(T.Cast("int64", x[1, 2]) << 57): x[0, i % 3] = T.sin(x[0, 0]))",
+                      R"(i, j, k, l, m in T.grid(2, 4000, 4000, 4000, 4000): x[0, 0] = T.sin(x[0, 0]))"));
 
 TEST_P(Cancelling, StopsACountedLoop) {
   start(std::string(R"(
@@ -225,9 +227,7 @@ TEST_P(Cancelling, StopsACountedLoop) {
 def main(x: T.Buffer((2, 3), "float32")):
     if x[1, 2] > 0:
         for )") +
-        GetParam() + R"(:
-            x[0, 0] = T.sin(x[0, 0])
-)");
+        GetParam() + "\n");
   std::jthread canceller([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) weft_vm_cancel(vm);
   });

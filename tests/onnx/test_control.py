@@ -135,7 +135,7 @@ def test_functions_that_multiply_are_refused_before_any_is_read():
     function = '<domain: "my", opset_import: ["": 21, "my": 1]> F{} (a) => (b) {{ {} }}\n'
     text = "g (float[2] x) => (float[2] y) { y = my.F30(x) }\n" + function.format(0, "b = Softmax<axis = 9>(a)")
     text += "".join(function.format(level + 1, f"c = my.F{level}(a) b = my.F{level}(c)") for level in range(30))
-    with pytest.raises(weft.Error, match="at most 1000000 nodes"):
+    with pytest.raises(weft.Error, match=r"my.F18\): a model may have at most 1000000 nodes"):
         compiled(model(text))
 
 

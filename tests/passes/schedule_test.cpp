@@ -131,23 +131,24 @@ using HugeTensors = OnEachBackend;
 INSTANTIATE_TEST_SUITE_P(On, HugeTensors, ::testing::Values(Backend::Cpu, Backend::RealGpu), backend_name);
 
 TEST_P(HugeTensors, IndicesPassTwoToThe31) {
-  constexpr int64_t kRows = 32771;
+  constexpr int64_t kRowCount = 32771;
   constexpr int64_t kColumns = 65537;
-  static_assert(kRows * kColumns > INT32_MAX);
-  Tensor column = random_tensor(DType::UInt8, {kRows, 1}, 0, 256, 1);
+  static_assert(kRowCount * kColumns > INT32_MAX);
+  Tensor column = random_tensor(DType::UInt8, {kRowCount, 1}, 0, 256, 1);
   Tensor row = random_tensor(DType::UInt8, {kColumns}, 0, 256, 2);
   Tensor sum = run(returning("column: R.Tensor(('m', 1), 'uint8'), row: R.Tensor(('n',), 'uint8')", {"column + row"}),
                    {column, row})[0];
   const auto* columns = static_cast<const uint8_t*>(column.data());
   const auto* rows = static_cast<const uint8_t*>(row.data());
-  for (int64_t i : {int64_t{0}, kRows / 2, kRows - 4, kRows - 3, kRows - 2, kRows - 1}) {
+  for (int64_t i : {int64_t{0}, kRowCount / 2, kRowCount - 4, kRowCount - 3, kRowCount - 2, kRowCount - 1}) {
     Tensor line = Tensor::borrow(static_cast<uint8_t*>(sum.data()) + i * kColumns, DType::UInt8, row.shape());
     EXPECT_TRUE(holds<uint8_t>(line, kColumns, [&](int64_t j) { return (columns[i] + rows[j]) % 256; })) << "row " << i;
   }
   Tensor last =
       run(returning("x: R.Tensor(('m', 'n'), 'uint8')", {"R.strided_slice(R.flatten(x), [0], [-1], [-3], [-1])"}),
           {sum})[0];
-  EXPECT_TRUE(holds<uint8_t>(last, 2, [&](int64_t j) { return (columns[kRows - 1] + rows[kColumns - 1 - j]) % 256; }));
+  EXPECT_TRUE(
+      holds<uint8_t>(last, 2, [&](int64_t j) { return (columns[kRowCount - 1] + rows[kColumns - 1 - j]) % 256; }));
 }
 
 }  // namespace

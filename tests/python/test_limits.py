@@ -70,6 +70,9 @@ PAST_A_LIMIT = {
     "strings": (doubling('s0 = "a"\n', "s{new} = s{old} + s{old}\n") + returning("x if s40 == '' else x"), EXPANDS),
     "lists": (returning("R.const([[0] * 1000000] * 1000000)"), EXPANDS),
     "comprehensions": (returning("R.const([[j for j in range(99999)] for i in range(99999)])"), EXPANDS),
+    "slices": ("row = [0] * 500000\n" + returning("R.const(row" + "[1:]" * 900 + ")"), EXPANDS),
+    "arrays": (returning("R.const(len([np.ones(2**24) for i in range(1000)]))"), "768 MiB"),
+    "array": (returning("R.const(np.zeros((2**20, 2**20), 'int8'))"), "768 MiB"),
     "sum": (KERNEL + "a[0] = sum([a[0] for i in range(100000)])\n", "5000 deep"),
     "formula": (returning(f"R.zeros(({SQUARES},), 'float32')", '("n",)'), "65536 terms"),
     "brackets": (returning("(" * 100_000 + "x" + ")" * 100_000), "200"),
@@ -96,6 +99,30 @@ def test_a_script_may_expand_up_to_the_limits(tmp_path):
     deep = written(tmp_path / "d.py", KERNEL + "a[0] = sum([a[0] for i in range(4990)])\n")
     assert run(BIN / "vmrun", deep, "a=2", "--check", "--output", tmp_path).returncode == 0
     assert np.load(tmp_path / "0.npy").tolist() == [2 * 4990]
+
+
+def test_indexing_a_list_does_not_pay_for_all_of_it(tmp_path):
+    lists = """
+row = [i * i % 11 for i in range(4096)]
+square = [row[64 * i : 64 * i + 64] for i in range(len(row) // 64)]
+turned = [[square[j][i] + len(row) + len(square[j]) for j in range(64)] for i in range(64)]
+"""
+    expected = {}
+    exec(lists, expected)
+    script = written(tmp_path / "m.py", lists + returning("R.const(turned)"))
+    assert np.asarray(weft.compile(script)["main"](np.ones(2, "f"))).tolist() == expected["turned"]
+
+
+@pytest.mark.parametrize("spell", [bin, oct, hex, str])
+def test_an_integer_past_64_bits_becomes_a_float(spell, tmp_path):
+    script = written(tmp_path / "m.py", returning(f"R.const([{spell(3**50)}], 'float64')"))
+    assert np.asarray(weft.compile(script)["main"](np.ones(2, "f"))).tolist() == [float(3**50)]
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(0, "int8"), (1, "float64"), (37, "int16"), (64, "float32")])
+def test_a_filled_array_of_any_length(count, dtype, tmp_path):
+    script = written(tmp_path / "m.py", returning(f"R.const(np.full({count}, 7, '{dtype}'), '{dtype}')"))
+    np.testing.assert_array_equal(weft.compile(script)["main"](np.ones(2, "f")), np.full(count, 7, dtype), strict=True)
 
 
 def test_a_header_that_claims_a_terabyte(tmp_path):
