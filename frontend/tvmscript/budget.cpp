@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kFreeSteps = 3'000'000;
 constexpr int64_t kStepsForEachByte = 16;
-constexpr int64_t kArrayMebibytes = 768;
+constexpr int64_t kArrayMebibytes = 256;
 constexpr int64_t kTextBytesInStep = 16;
 // Above what the deepest expression that can be written becomes, with its casts.
 constexpr int kDeepestExpansion = 5000;

@@ -60,10 +60,10 @@ Value slice_of(const Sequence& sequence, const Slice& slice) {
   };
   Sequence result{{}, sequence.kind};
   step = std::clamp(step, -count - 1, count + 1);
-  for (int64_t i = point(slice.parts[0], true), stop = point(slice.parts[1], false); step > 0 ? i < stop : i > stop;
-       i += step) {
-    result.items.push_back(sequence.items[i]);
-  }
+  const int64_t start = point(slice.parts[0], true);
+  const int64_t stop = point(slice.parts[1], false);
+  result.items.reserve(std::max<int64_t>((stop - start) / step + 1, 0));
+  for (int64_t i = start; step > 0 ? i < stop : i > stop; i += step) result.items.push_back(sequence.items[i]);
   return result;
 }
 
