@@ -6,6 +6,7 @@
 #include "vm/base/host_builtins.h"
 #include "vm/base/text.h"
 #include "vm/explain.h"
+#include "vm/size_arithmetic.h"
 
 namespace weft::vm {
 namespace {
@@ -18,16 +19,6 @@ using bytecode::Opcode;
 std::span<const uint32_t> list_at(const uint32_t* word) { return {word + 1, *word}; }
 const uint32_t* after(std::span<const uint32_t> list) { return list.data() + list.size(); }
 
-[[noreturn]] void fail_on_overflow(int64_t a, char operation, int64_t b) {
-  fail("a size does not fit in 64 bits: {} {} {}", a, operation, b);
-}
-
-int64_t floor_divide(int64_t a, int64_t b) {
-  if (b == 0) fail("a size is divided by zero: {} // 0", a);
-  if (b == -1 && a == INT64_MIN) fail_on_overflow(a, '/', b);
-  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
-}
-
 }  // namespace
 
 Machine::Machine(const Executable& executable, VMOptions options)
@@ -39,7 +30,7 @@ Machine::Machine(const Executable& executable, VMOptions options)
       chooser_(image_, options_, devices_, callees_) {
   for (const schema::Function* function : *image_.tables().functions()) {
     Code& code = functions_.emplace_back();
-    code.words = function->code()->data();
+    code.words = bytecode::as_span(function->code());
     code.scalars = bytecode::as_span(function->scalars());
     code.tensor_count = function->tensor_registers();
     for (const schema::Region* region : *function->regions()) code.regions.emplace_back(*region);
@@ -100,14 +91,19 @@ void Machine::take_memory() {
   }
 }
 
-const uint32_t* Machine::start_plan(const Choice& choice) {
+const uint32_t* Machine::start_plan(Choice& choice) {
   devices_.expect_work(choice.expected_us);
   ++(devices_.counts.*choice.counter);
   layout_ = &choice.layout;
   if (!layout_->places.empty()) take_memory();
   if (chooser_.looks_ahead()) outlook_.enter_region(choice.gpu_gain_us);
   devices_.enter_plan(choice.kernels, chooser_.machine());
-  return frames_.back().code->words + choice.entry;
+  const Code& code = *frames_.back().code;
+  // Sizes that come only once, as in decoding, are not worth the search.
+  if (++choice.runs == 2)
+    choice.shortcut = PlanShortcut::find(code.words, choice.entry, {scalars_, code.scalars.size()});
+  const uint32_t* shortcut = choice.shortcut ? choice.shortcut->enter(scalars_) : nullptr;
+  return shortcut != nullptr ? shortcut : code.words.data() + choice.entry;
 }
 
 std::span<const int64_t> Machine::gather_scalars(Words registers) {
@@ -229,7 +225,7 @@ void Machine::fail_on_type(const TensorRegister& tensor, uint32_t message, int64
 
 void Machine::run() {
   region_start_ = nullptr;
-  for (const uint32_t* start = frames_.back().code->words;; start = region_start_ + 2) {
+  for (const uint32_t* start = frames_.back().code->words.data();; start = region_start_ + 2) {
     try {
       return run_from(start);
     } catch (const OutOfMemory& error) {
@@ -256,26 +252,17 @@ void Machine::run_from(const uint32_t* pc) {
     s(0) = value;
     pc += 1 + operand_count;
   };
-  for (int64_t value = 0;;) {
+  while (true) {
     switch (static_cast<Opcode>(*pc)) {
-      case Opcode::Add:
-        if (__builtin_add_overflow(s(1), s(2), &value)) fail_on_overflow(s(1), '+', s(2));
-        set_scalar(value, 3);
-        break;
-      case Opcode::Subtract:
-        if (__builtin_sub_overflow(s(1), s(2), &value)) fail_on_overflow(s(1), '-', s(2));
-        set_scalar(value, 3);
-        break;
-      case Opcode::Multiply:
-        if (__builtin_mul_overflow(s(1), s(2), &value)) fail_on_overflow(s(1), '*', s(2));
-        set_scalar(value, 3);
-        break;
-      case Opcode::FloorDivide: set_scalar(floor_divide(s(1), s(2)), 3); break;
-      case Opcode::FloorModulo: set_scalar(s(1) - floor_divide(s(1), s(2)) * s(2), 3); break;
-      case Opcode::Minimum: set_scalar(std::min(s(1), s(2)), 3); break;
-      case Opcode::Maximum: set_scalar(std::max(s(1), s(2)), 3); break;
-      case Opcode::Less: set_scalar(s(1) < s(2) ? 1 : 0, 3); break;
-      case Opcode::Equal: set_scalar(s(1) == s(2) ? 1 : 0, 3); break;
+      case Opcode::Add: set_scalar(combine_sizes(Opcode::Add, s(1), s(2)), 3); break;
+      case Opcode::Subtract: set_scalar(combine_sizes(Opcode::Subtract, s(1), s(2)), 3); break;
+      case Opcode::Multiply: set_scalar(combine_sizes(Opcode::Multiply, s(1), s(2)), 3); break;
+      case Opcode::FloorDivide: set_scalar(combine_sizes(Opcode::FloorDivide, s(1), s(2)), 3); break;
+      case Opcode::FloorModulo: set_scalar(combine_sizes(Opcode::FloorModulo, s(1), s(2)), 3); break;
+      case Opcode::Minimum: set_scalar(combine_sizes(Opcode::Minimum, s(1), s(2)), 3); break;
+      case Opcode::Maximum: set_scalar(combine_sizes(Opcode::Maximum, s(1), s(2)), 3); break;
+      case Opcode::Less: set_scalar(combine_sizes(Opcode::Less, s(1), s(2)), 3); break;
+      case Opcode::Equal: set_scalar(combine_sizes(Opcode::Equal, s(1), s(2)), 3); break;
       case Opcode::Select: set_scalar(s(1) != 0 ? s(2) : s(3), 4); break;
       case Opcode::Extent: set_scalar(t(1)->extents[w(2)], 3); break;
 
@@ -365,7 +352,7 @@ void Machine::run_from(const uint32_t* pc) {
 
       case Opcode::EnterRegion: {
         region_start_ = pc;
-        const Choice* choice = region_at(pc).find(situation());
+        Choice* choice = region_at(pc).find(situation());
         pc = choice != nullptr ? start_plan(*choice) : pc + 2;
         break;
       }
@@ -381,7 +368,7 @@ void Machine::run_from(const uint32_t* pc) {
       case Opcode::LeaveRegion:
         region_start_ = nullptr;
         loans_.clear();
-        pc = frames_.back().code->words + w(0);
+        pc = frames_.back().code->words.data() + w(0);
         break;
       case Opcode::RunOnCpu:
         gather_arguments(list(1));
@@ -394,8 +381,8 @@ void Machine::run_from(const uint32_t* pc) {
         pc = after(list(2));
         break;
 
-      case Opcode::Jump: pc = frames_.back().code->words + w(0); break;
-      case Opcode::JumpUnless: pc = s(0) != 0 ? pc + 3 : frames_.back().code->words + w(1); break;
+      case Opcode::Jump: pc = frames_.back().code->words.data() + w(0); break;
+      case Opcode::JumpUnless: pc = s(0) != 0 ? pc + 3 : frames_.back().code->words.data() + w(1); break;
       case Opcode::Call: pc = call_function(functions_[w(0)], list(1), after(list(1))); break;
       case Opcode::TailCall: pc = call_function(functions_[w(0)], list(1), nullptr); break;
       case Opcode::CallHost: {

@@ -56,7 +56,7 @@ const uint32_t* Machine::call_function(Code& callee, Words arguments, const uint
   push_frame(callee);
   std::ranges::copy(in_transit_, tensors_);
   in_transit_.clear();
-  return callee.words;
+  return callee.words.data();
 }
 
 // What the callee copied to the other device need not be copied again by its caller.

@@ -19,14 +19,14 @@ size_t RegionChoices::slot_of(const Situation& now) const {
   return mixed(hash ^ hash >> 32, 0) >> (64 - kSlotBits);
 }
 
-const Choice* RegionChoices::find_among_several(const Situation& now) {
+Choice* RegionChoices::find_among_several(const Situation& now) {
   for (size_t slot = slot_of(now); slots_[slot] != 0; slot = (slot + 1) % kChoiceSlots) {
     if (size_t index = slots_[slot] - 1; matches(choices_[index], now)) return &choices_[latest_ = index];
   }
   return nullptr;
 }
 
-const Choice& RegionChoices::remember(Choice choice, const Situation& now) {
+Choice& RegionChoices::remember(Choice choice, const Situation& now) {
   for_each_key_word(now, [&](int64_t word) { choice.key.push_back(word); });
   // The call that rejected a choice may have failed before it made another.
   auto sizes_in = [&](const Choice& one) { return std::span(one.key).subspan(1, sizes_.size()); };

@@ -5,6 +5,7 @@
 #include "vm/bytecode/container.h"
 #include "vm/outlook.h"
 #include "vm/plan_layout.h"
+#include "vm/plan_shortcut.h"
 #include "vm/tensor_register.h"
 #include "weft/profile.h"
 
@@ -35,6 +36,8 @@ struct Choice {
   Destinations destinations;
   PlanLayout layout;
   std::vector<KernelWork> kernels;
+  int64_t runs = 0;
+  std::optional<PlanShortcut> shortcut;
 
   // For explaining.
   uint32_t plan = 0;
@@ -58,11 +61,11 @@ class RegionChoices {
   const schema::Region& region() const { return *region_; }
 
   /// Null if this situation is new.
-  const Choice* find(const Situation& now) {
+  Choice* find(const Situation& now) {
     if (choices_.size() == 1) return matches(choices_[0], now) ? choices_.data() : nullptr;
     return choices_.empty() ? nullptr : find_among_several(now);
   }
-  const Choice& remember(Choice choice, const Situation& now);
+  Choice& remember(Choice choice, const Situation& now);
   /// The next choice takes the place of the latest, which has failed.
   void reject_latest() { is_rejected_ = true; }
   const Choice* latest() const { return choices_.empty() ? nullptr : &choices_[latest_]; }
@@ -86,7 +89,7 @@ class RegionChoices {
   }
 
   size_t slot_of(const Situation& now) const;
-  const Choice* find_among_several(const Situation& now);
+  Choice* find_among_several(const Situation& now);
 
   const schema::Region* region_;
   std::span<const uint32_t> sizes_;

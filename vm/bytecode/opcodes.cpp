@@ -41,22 +41,25 @@ void encode(std::vector<uint32_t>& code, Opcode opcode, const std::vector<std::v
   }
 }
 
+Instruction decode_at(std::span<const uint32_t> code, size_t position) {
+  size_t next = position + 1;
+  if (code[position] >= kDescriptions.size())
+    fail("at {}: unknown opcode {}; the file may need a newer Weft", position, code[position]);
+  auto opcode = static_cast<Opcode>(code[position]);
+  auto take = [&](size_t count) {
+    if (count > code.size() - next) fail("at {}: {} runs past the end of the code", position, mnemonic(opcode));
+    next += count;
+    return code.subspan(next - count, count);
+  };
+  std::vector<Operand> operands = operands_of(opcode);
+  for (Operand& operand : operands) operand.words = take(operand.is_list ? take(1)[0] : 1);
+  return {opcode, position, next, std::move(operands)};
+}
+
 std::vector<Instruction> decode(std::span<const uint32_t> code) {
   std::vector<Instruction> instructions;
-  for (size_t next = 0; next < code.size();) {
-    size_t position = next++;
-    if (code[position] >= kDescriptions.size())
-      fail("at {}: unknown opcode {}; the file may need a newer Weft", position, code[position]);
-    auto opcode = static_cast<Opcode>(code[position]);
-    auto take = [&](size_t count) {
-      if (count > code.size() - next) fail("at {}: {} runs past the end of the code", position, mnemonic(opcode));
-      next += count;
-      return code.subspan(next - count, count);
-    };
-    std::vector<Operand> operands = operands_of(opcode);
-    for (Operand& operand : operands) operand.words = take(operand.is_list ? take(1)[0] : 1);
-    instructions.push_back({opcode, position, next, std::move(operands)});
-  }
+  for (size_t next = 0; next < code.size(); next = instructions.back().next)
+    instructions.push_back(decode_at(code, next));
   return instructions;
 }
 

@@ -112,7 +112,8 @@ std::string_view mnemonic(Opcode opcode);
 /// Appends an instruction. Each operand is one word, or the items of a list.
 void encode(std::vector<uint32_t>& code, Opcode opcode, const std::vector<std::vector<uint32_t>>& operands);
 
-/// Throws if an opcode is unknown or an instruction runs past the end.
+/// Both throw if an opcode is unknown or an instruction runs past the end.
+Instruction decode_at(std::span<const uint32_t> code, size_t position);
 std::vector<Instruction> decode(std::span<const uint32_t> code);
 
 }  // namespace weft::bytecode
