@@ -15,6 +15,7 @@ constexpr int64_t kLargestReader = 1200;
 // A value that takes no more than this is as cheap to compute again as to load.
 constexpr int kFreeOperations = 2;
 constexpr int kMathWeight = 20;
+constexpr int64_t kShortestPickedRow = 64;
 
 struct Effort {
   int loads = 0;
@@ -38,6 +39,20 @@ bool is_nearly_free(const Expr& value) {
   Effort effort;
   measure(value, effort);
   return effort.loads <= 1 && effort.operations <= kFreeOperations;
+}
+
+// A row of a table, which an index picks. Reading it in place costs no more than reading a copy, a row at a time.
+bool picks_rows(const Stage& stage) {
+  const Expr& value = stage.values[0];
+  if (!value.is(Op::Load) || value->operands.empty() || stage.axes.empty()) return false;
+  const Axis& last = stage.axes.back();
+  return value->operands.back() == last.var && last.extent.as_int() >= kShortestPickedRow &&
+         std::ranges::count_if(value->operands, [&](const Expr& index) { return uses(index, last.var); }) == 1;
+}
+
+bool reads_whole_rows(const Stage& reader, const Exprs& accesses) {
+  return reader.reduction.empty() && !reader.axes.empty() && accesses.size() == 1 &&
+         accesses[0]->operands.back() == reader.axes.back().var;
 }
 
 class Inliner {
@@ -82,7 +97,8 @@ class Inliner {
       if (found == producers_.end() || checked) continue;
       if (found->second->pin && found->second->pin != node.pin) continue;
       const Stage& producer = *found->second->as<Stage>();
-      bool sole = readers_[input] == 1 && reads_each_once(reader, accesses[input]);
+      bool sole = readers_[input] == 1 && (reads_each_once(reader, accesses[input]) ||
+                                           (picks_rows(producer) && reads_whole_rows(reader, accesses[input])));
       int64_t growth = producer.values[0]->size * occurrences(reader, input);
       if ((!sole && !is_nearly_free(producer.values[0])) || size + growth > kLargestReader) continue;
       size += growth;

@@ -37,6 +37,9 @@ void share_stages(ir::Module& module);
 /// Removes the nodes and private functions on which nothing depends.
 void prune(ir::Module& module);
 
+/// Gives a tensor two axes in place of one that a reshape has merged from symbolic ones, as do the stages that follow.
+void split_merged_axes(ir::Module& module);
+
 /// Substitutes stages into the stages that read them, where computing a value is cheaper than storing it.
 void inline_stages(ir::Module& module);
 

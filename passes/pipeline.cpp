@@ -47,6 +47,7 @@ constexpr std::array kPasses = {
     // Before inlining, which would lose the bounds of the tensors that it removes.
     Pass{"guard", always<guard_accesses>, false},
     Pass{"fold", always<fold_constants>},
+    Pass{"unmerge", always<split_merged_axes>},
     Pass{"inline", always<inline_stages>},
     Pass{"starts", always<start_nests>},
     Pass{"share", always<share_stages>},
