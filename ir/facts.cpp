@@ -119,6 +119,12 @@ void Facts::assume_nonnegative(const Polynomial& value) {
     if (term.coefficient > 0 && limit > 0 && std::ranges::all_of(term.atoms, is_size)) {
       for (const Expr& atom : term.atoms) narrow(atom, {1, kInfinity});
     }
+    if (term.coefficient < 0) {
+      narrow(product(term.atoms), {-kInfinity, std::floor(limit)});
+      if (std::ranges::all_of(term.atoms, [&](const Expr& atom) { return range(atom).low >= 1; })) {
+        for (const Expr& atom : term.atoms) narrow(atom, {1, std::floor(limit)});
+      }
+    }
   }
   conditions_.push_back(value);
 }

@@ -35,7 +35,7 @@ std::vector<KeyTile> key_tiles(const AttentionForm& form) {
   if (std::optional<int64_t> keys = count_points(form.scoring.columns).as_int())
     return {*keys <= most ? KeyTile{round_up(*keys, kSliceDepth), true} : KeyTile()};
   std::vector<KeyTile> tiles;
-  for (int64_t keys = kUsualKeysInTile; keys <= most; keys *= 2) tiles.push_back({keys, true});
+  for (int64_t keys = kSliceDepth; keys <= most; keys *= 2) tiles.push_back({keys, true});
   tiles.emplace_back();
   return tiles;
 }
@@ -123,20 +123,30 @@ class AttentionWriter {
 
   // A thread has two rows, and two keys of each eight. Past the last of either, it repeats the last.
   Expr query_of(const Expr& row) const { return minimum(first_query_ + row_in_slab(thread_, row), queries_ - 1); }
-  Expr key_of(const Expr& tile, const Expr& own) const {
-    return tile * tile_ + floor_div(own, 2) * 8 + floor_mod(thread_, 4) * 2 + floor_mod(own, 2);
-  }
-  // A symbolic number of keys is compared in 32 bits, since a thread does that for each of its scores.
-  Expr keys_in(const Expr& tile) const {
-    return cast(DType::Int32, holds_all_ ? keys_ : minimum(keys_ - tile * tile_, tile_));
+  Expr first_key(const Expr& tile) const { return tile * tile_ + floor_mod(thread_, 4) * 2; }
+  static Expr key_offset(const Expr& own) { return floor_div(own, 2) * 8 + floor_mod(own, 2); }
+  // A symbolic number of keys is worked out once and in 32 bits, so that each score compares it with a constant.
+  Expr keys_left(const Expr& tile) const {
+    Expr left = keys_ - first_key(tile);
+    return cast(DType::Int32, holds_all_ ? left : minimum(left, tile_));
   }
   Expr has_key(const Expr& tile, const Expr& own) const {
-    return keys_.is(Op::Const) ? key_of(tile, own) < keys_ : cast(DType::Int32, key_of(0, own)) < keys_in(tile);
+    if (keys_.is(Op::Const)) return first_key(tile) + key_offset(own) < keys_;
+    return cast(DType::Int32, key_offset(own)) < keys_left(tile);
   }
   // Loads under masks would wait for each other, a few at a time.
   Expr nearest_key(const Expr& tile, const Expr& own) const {
-    if (keys_.is(Op::Const)) return minimum(key_of(tile, own), keys_ - 1);
-    return tile * tile_ + cast(DType::Int64, minimum(cast(DType::Int32, key_of(0, own)), keys_in(tile) - 1));
+    if (keys_.is(Op::Const)) return minimum(first_key(tile) + key_offset(own), keys_ - 1);
+    return first_key(tile) + cast(DType::Int64, minimum(cast(DType::Int32, key_offset(own)), keys_left(tile) - 1));
+  }
+  // If that leaves its loads wide, the last key fills the tile. A maximum then needs no mask.
+  bool repeats_last_key() const { return scoring_.right.along_depth; }
+  ValueAt keys_in(const Expr& tile, const Expr& slice) const {
+    ValueAt value = window(form_.scoring, Side::Right, form_.half, 0, slice);
+    return [=, this](const Expr& index, const Expr& depth) {
+      Expr key = tile * tile_ + index;
+      return value(repeats_last_key() ? minimum(key, keys_ - 1) : key, depth);
+    };
   }
   Expr score_of(const Expr& row, const Expr& own) const {
     return element(scores_, floor_div(own, 2) * 4 + row * 2 + floor_mod(own, 2));
@@ -153,8 +163,7 @@ class AttentionWriter {
     For fetch = unrolled("slice", feature_slices_, [&](const Expr& slice) {
       return Body{fill_slice(scoring_.left, queries_at(slice), thread_,
                              window(product, Side::Left, form_.half, first_query_, slice)),
-                  fill_slice(scoring_.right, keys_at(slice), thread_,
-                             window(product, Side::Right, form_.half, tile * tile_, slice))};
+                  fill_slice(scoring_.right, keys_at(slice), thread_, keys_in(tile, slice))};
     });
     For multiply = unrolled("slice", feature_slices_, [&](const Expr& slice) {
       return Body{start_product(scores_, scoring_, queries_at(slice), keys_at(slice)), finish_product(scores_)};
@@ -181,13 +190,12 @@ class AttentionWriter {
     return with_cells_at(std::move(body), [&](const Buffer& cell) { return element(cells_.at(cell), row); });
   }
 
-  // A value of the passes at one of the thread's scores, or `otherwise` past the last key.
-  Expr at_score(const Expr& value, const Expr& tile, const Expr& row, const Expr& own, const Expr& otherwise) const {
+  // A value of the passes at one of the thread's scores.
+  Expr at_score(const Expr& value, const Expr& tile, const Expr& row, const Expr& own) const {
     Expr in_registers = rewrite(value, [&](const Expr& part) {
       return part->buffer == form_.scores ? cast(part->dtype, score_of(row, own)) : part;
     });
-    return select(has_key(tile, own), substitute(in_registers, point_at(form_.weighing.inner, nearest_key(tile, own))),
-                  otherwise);
+    return substitute(in_registers, point_at(form_.weighing.inner, nearest_key(tile, own)));
   }
 
   Body start_folds(const RowPass& pass) const {
@@ -201,8 +209,10 @@ class AttentionWriter {
     return at_each_score([&](const Expr& row, const Expr& own) {
       Body stores;
       for (const Fold& fold : pass.folds) {
-        Expr term = at_score(fold.term, tile, row, own, identity_of(fold.combiner, fold.total->dtype));
-        stores.emplace_back(Store{fold.total, binary(fold.combiner, fold.total, term)});
+        Expr total = binary(fold.combiner, fold.total, at_score(fold.term, tile, row, own));
+        bool ignores_repeats = repeats_last_key() && (fold.combiner == Op::Max || fold.combiner == Op::Min);
+        stores.emplace_back(
+            Store{fold.total, select(boolean(ignores_repeats) | has_key(tile, own), total, fold.total)});
       }
       return in_row(std::move(stores), row);
     });
@@ -223,14 +233,20 @@ class AttentionWriter {
     return unrolled("row", 2, [&](const Expr& row) { return in_row(body, row); });
   }
 
-  For store_weights(const Expr& tile) const {
+  // The mask comes before the rounding, which then takes two weights at once.
+  Expr weight_at(const Expr& tile, const Expr& row, const Expr& own) const {
     const Expr& weight = form_.weighing.passes.back().at_points[0].as<Store>()->value;
+    const Expr& unrounded = weight.is(Op::Cast) ? weight[0] : weight;
+    return cast(form_.half,
+                select(~has_key(tile, own), integer(unrounded->dtype, 0), at_score(unrounded, tile, row, own)));
+  }
+
+  For store_weights(const Expr& tile) const {
     return unrolled("eight", tile_ / 8, [&](const Expr& eight) {
       return Body{unrolled("row", 2, [&](const Expr& row) {
         Body out;
         Buffer pair = add_array(out, "pair", form_.half, 2);
-        for (int i = 0; i < 2; ++i)
-          out.emplace_back(Store{element(pair, i), at_score(weight, tile, row, eight * 2 + i, real(form_.half, 0))});
+        for (int i = 0; i < 2; ++i) out.emplace_back(Store{element(pair, i), weight_at(tile, row, eight * 2 + i)});
         Expr vector = mixing_.left.place_of(row_in_slab(thread_, row) * 8 + floor_mod(eight, 8));
         Expr place = weights_at(floor_div(eight, 8))[0] + vector * mixing_.left.lanes() + floor_mod(thread_, 4) * 2;
         out.emplace_back(in_lanes(
@@ -286,7 +302,12 @@ Offers gpu_attention(const Node& bundle) {
     Step step =
         gpu_kernel(count_blocks_of(*form), kCoreThreads, boolean(true), std::bind_front(&AttentionWriter::run, &writer),
                    known, cost_of_attention(*form, tile, bundle, known));
-    Expr fits = boolean(!tile.holds_all) | (count_points(form->scoring.columns) <= tile.keys);
+    // Few enough blocks for indices to fit 32 bits.
+    constexpr int64_t kMostBlocksInOneTile = UINT16_MAX;
+    const Expr keys = count_points(form->scoring.columns);
+    const Expr blocks = count_blocks_of(*form);
+    Expr fits =
+        boolean(!tile.holds_all || keys.is(Op::Const)) | ((keys <= tile.keys) & (blocks <= kMostBlocksInOneTile));
     offers.push_back({simplify(suits_attention(*form) & fits), {"attention on the tensor cores", {std::move(step)}}});
   }
   return offers;

@@ -382,7 +382,7 @@ Offer offer_few_rows(const Contraction& product, const Problem& problem) {
 Offers offer_many_rows(const Contraction& product, const Problem& problem) {
   // With few columns and both factors along the depth, the rule for reductions does better.
   bool is_dots = runs_along(product.left, product.depth) && runs_along(product.right, product.depth);
-  Expr suits = is_worth_tiling(product, kFewRows + 1, is_dots ? kFewestGpuColumns : 2);
+  Expr suits = has_many_rows(product, is_dots ? kFewestGpuColumns : 2);
   if (suits.is(0)) return {};
   std::vector<TiledKernel> kernels;
   for (const SharedTiling& tiling : product_tilings(product))

@@ -228,10 +228,11 @@ Offers gpu_rows(const Problem& problem) {
          program.passes.size() > 1 ? std::vector<int64_t>{256, 1024, 4096, 16384} : std::vector<int64_t>{128, 1024})
       offer(length <= longest, layout_along(tiles, estimate(tiles, longest)));
   }
-  if (!across && length.is(Op::Const) && !count_points(tiles.rows).is(Op::Const)) {
-    constexpr int64_t kFewRowsAlong = 512;
-    RowLayout few = layout_along(tiles, {kFewRowsAlong / 2, *length.as_int(), true});
-    if (few.point_threads != whole.point_threads) offer(count_points(tiles.rows) <= kFewRowsAlong, few);
+  if (length.is(Op::Const) && !count_points(tiles.rows).is(Op::Const)) {
+    const auto [usual_rows, most_rows] =
+        across ? std::pair<int64_t, int64_t>(8192, kBusyThreads) : std::pair<int64_t, int64_t>(256, 512);
+    RowLayout few = layout_of(tiles, across, {usual_rows, *length.as_int(), true});
+    if (few.point_threads != whole.point_threads) offer(count_points(tiles.rows) <= most_rows, few);
   }
   offer(boolean(true), whole);
   return offers;

@@ -98,7 +98,7 @@ class CoreProductWriter {
   Body run(const Expr& block, const Expr& thread, bool wide, Body& shared) {
     if (!array_) array_ = add_array(shared, "slices", dtype_, ring_.slots * slot_elements(), Scope::Shared);
     Axes blocks = blocks_covering(product_, count_points(product_.columns), tile_);
-    Body out = bind_point(blocks, block);
+    Body out;
     Expr first_row = blocks[blocks.size() - 2].var * tile_.rows;
     Expr first_column = blocks.back().var * tile_.columns;
     Buffer totals = add_totals(out, slices_);
@@ -125,7 +125,16 @@ class CoreProductWriter {
       return turn;
     }));
     out.emplace_back(write_totals(product_, slices_, totals, thread, first_row, first_column));
-    return out;
+    // Whole tiles need no masks. With symbolic rows, that shows only while the block's place is known as a loop's.
+    if (Expr rows = count_points(product_.rows);
+        !rows.is(Op::Const) && is_multiple(rows, static_cast<int>(tile_.rows)).is(1)) {
+      Facts facts(blocks);
+      facts.enter_loop({thread, kCoreThreads});
+      simplify(out, facts);
+    }
+    Body placed = bind_point(blocks, block);
+    append(placed, std::move(out));
+    return placed;
   }
 
  private:
@@ -153,7 +162,7 @@ Offers gpu_tensor_cores(const Problem& problem) {
   std::optional<DType> dtype = product ? type_for_cores(*product, problem.node) : std::nullopt;
   if (!dtype || planned(count_points(product->depth)) < kLeastCoreSide || count_points(problem.rows->rows).is(0))
     return {};
-  Expr suits = is_worth_tiling(*product, kFewRows + 1, kLeastCoreSide);
+  Expr suits = has_many_rows(*product, kLeastCoreSide);
   if (suits.is(0)) return {};
   std::vector<TiledKernel> kernels;
   for (Tile tile : kCoreTiles) {

@@ -86,6 +86,13 @@ Ranges best_ranges(const Contraction& product, const std::vector<TileChoice>& ch
   return best.back();
 }
 
+// With room for the bounds of indices to be loose.
+int64_t most_narrow_rows(const Contraction& product) {
+  constexpr int64_t kNarrowElements = 1 << 28;
+  return kNarrowElements /
+         std::max<int64_t>({planned(count_points(product.depth)), planned(count_points(product.columns)), 1});
+}
+
 }  // namespace
 
 Offers offer_best_tiles(const Contraction& product, const std::vector<TiledKernel>& kernels, const Expr& suits,
@@ -106,8 +113,12 @@ Offers offer_best_tiles(const Contraction& product, const std::vector<TiledKerne
   if (rows.is(Op::Const)) return {offer(boolean(true), best_for(product, choices, planned(rows)))};
   const Ranges ranges = best_ranges(product, choices, sample_rows(rows));
   Offers offers;
-  for (const auto& [most, choice] : ranges.up_to)
-    offers.push_back(offer(most == ranges.up_to.back().first ? boolean(true) : rows <= most, choice));
+  for (const auto& [most, choice] : std::span(ranges.up_to).first(ranges.up_to.size() - 1))
+    offers.push_back(offer(rows <= most, choice));
+  // Rows on several axes are found by division, which is much cheaper in a variant whose indices fit 32 bits.
+  const TileChoice& last = ranges.up_to.back().second;
+  if (product.rows.size() > 1) offers.push_back(offer(rows <= most_narrow_rows(product), last));
+  offers.push_back(offer(boolean(true), last));
   return offers;
 }
 

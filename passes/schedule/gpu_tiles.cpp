@@ -40,6 +40,13 @@ Axes blocks_covering(const Contraction& product, const Expr& columns, const Tile
   return blocks;
 }
 
+Expr has_many_rows(const Contraction& product, int64_t fewest_columns) {
+  // Rows that come an image at a time are either many or none, and with none no kernel runs.
+  const Polynomial rows = Polynomial::of(count_points(product.rows));
+  bool is_many_or_none = rows.terms().size() == 1 && rows.terms()[0].coefficient > kFewRows;
+  return is_worth_tiling(product, is_many_or_none ? 0 : kFewRows + 1, fewest_columns);
+}
+
 bool is_read_along_depth(const Contraction& product, const Expr& factor, const Axes& axes) {
   return runs_along(factor, product.depth) && !runs_along(factor, axes);
 }

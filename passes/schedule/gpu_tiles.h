@@ -9,6 +9,9 @@ namespace weft::passes {
 
 /// Up to this many rows, a block has them all, and the time goes in reading the right factor.
 constexpr int64_t kFewRows = 16;
+
+/// When the product suits the tiles for more rows than that.
+ir::Expr has_many_rows(const Contraction& product, int64_t fewest_columns);
 constexpr int64_t kShortestChunk = 64;
 
 /// A block's part of the result, and the depth of its slices.

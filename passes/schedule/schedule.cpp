@@ -8,6 +8,7 @@
 #include "passes/schedule/flat_loops.h"
 #include "passes/schedule/gpu_attention.h"
 #include "passes/schedule/last_rules.h"
+#include "passes/schedule/narrow_indices.h"
 #include "passes/schedule/row_forms.h"
 #include "passes/schedule/rules.h"
 #include "passes/schedule/side_by_side.h"
@@ -53,6 +54,7 @@ Schedule combined(Offers variants) {
       for (Step& step : steps) {
         if (step.rule.empty()) step.rule = variant.schedule.rule;
         if (!only_if_chosen.empty()) replace_buffers(step.body, only_if_chosen);
+        narrow_indices(step.body, variant.condition);
         adopt(step.steps);
       }
     };
