@@ -32,7 +32,7 @@ int64_t CoreSlice::place_of(int64_t index, int64_t along) const {
 
 std::pair<int64_t, int64_t> SlicePair::point_of(int64_t thread, int64_t total) const {
   int64_t in_slab = right.length / 2;
-  return {total / in_slab * kSlabRows + thread / kWarp * 16 + thread % kWarp / 4 + total / 2 % 2 * 8,
+  return {total / in_slab * kSlabRows + thread % kCoreThreads / kWarp * 16 + thread % kWarp / 4 + total / 2 % 2 * 8,
           total % in_slab / 4 * 8 + thread % 4 * 2 + total % 2};
 }
 

@@ -1,4 +1,4 @@
-// The product on a GPU's tensor cores. A block of four warps multiplies two slices that lie in its shared memory,
+// The product on a GPU's tensor cores. A group of four warps multiplies two slices that lie in shared memory,
 // and each thread adds its share of the result to totals of its own. Slices of halves lie as Hopper's `wgmma` wants
 // them. Those of float32 are rounded to TF32 as they are read.
 #pragma once
@@ -7,6 +7,7 @@
 
 namespace weft::ir {
 
+/// In a group. A block has one or more.
 constexpr int64_t kCoreThreads = 4 * kWarp;
 /// The left slice has a multiple of this many rows.
 constexpr int64_t kSlabRows = 64;
@@ -39,8 +40,8 @@ struct SlicePair {
   CoreSlice right;
 
   int64_t totals_in_thread() const { return left.length * right.length / kCoreThreads; }
-  /// The row and column of a thread's total. Thread 32w + 4g + q has columns 2q and 2q + 1 of each eight, in rows
-  /// 16w + g and 16w + g + 8 of each slab. Its totals run over slabs, eights, those rows, and those columns.
+  /// The row and column of a thread's total. Thread 32w + 4g + q of a group has columns 2q and 2q + 1 of each eight, in
+  /// rows 16w + g and 16w + g + 8 of each slab. Its totals run over slabs, eights, those rows, and those columns.
   std::pair<int64_t, int64_t> point_of(int64_t thread, int64_t total) const;
 };
 

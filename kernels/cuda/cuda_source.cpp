@@ -134,7 +134,7 @@ bool allocates_shared(const Stmt& stmt) {
 // As many as an H100's multiprocessor has shared memory for, and registers for their totals.
 int64_t resident_core_blocks(const LoopFunction& kernel) {
   constexpr int64_t kSharedKibibytes = 228;
-  constexpr int64_t kRegistersInLane = 65536 / kCoreThreads;
+  const int64_t registers_in_lane = 65536 / threads_in_block(kernel);
   // Scores that are masked one by one each have a test and an address.
   bool has_masks = false;
   visit(kernel.body, [&](const Expr& node) { has_masks |= masks_a_call(node); });
@@ -150,7 +150,7 @@ int64_t resident_core_blocks(const LoopFunction& kernel) {
       if (node.is(Op::StartProduct) && totals.insert(node->buffer).second)
         registers += slices_of(node).totals_in_thread();
     });
-    if (registers > 0) blocks = std::min(blocks, kRegistersInLane / (registers + other_registers));
+    if (registers > 0) blocks = std::min(blocks, registers_in_lane / (registers + other_registers));
   });
   return blocks;
 }

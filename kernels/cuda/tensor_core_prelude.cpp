@@ -178,7 +178,7 @@ __device__ __forceinline__ void start_product(f32* totals, const u16* left, cons
     Wide<u32, 4> a[kSlabs];
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab)
-      a[slab] = fragments_at<Left>(left, slab * 64 + threadIdx.x / 32 * 16 + first, depth + second);
+      a[slab] = fragments_at<Left>(left, slab * 64 + threadIdx.x % 128 / 32 * 16 + first, depth + second);
 #pragma unroll
     for (int column = 0; column < Right::kLength; column += 16) {
       Wide<u32, 4> b = fragments_at<Right>(right, column + second, depth + first);
@@ -219,7 +219,7 @@ __device__ __forceinline__ void add_tf32_product(f32* totals, const f32* left, c
     u32 a[4 * kSlabs];
 #pragma unroll
     for (int i = 0; i < 4 * kSlabs; ++i)
-      a[i] = tf32_fragment<Left>(left + i / 4 * 64 * 32, threadIdx.x / 32 * 16 + i % 2 * 8, depth + i / 2 % 2 * 4);
+      a[i] = tf32_fragment<Left>(left + i / 4 * 64 * 32, threadIdx.x % 128 / 32 * 16 + i % 2 * 8, depth + i / 2 % 2 * 4);
 #pragma unroll
     for (int column = 0; column < Right::kLength; column += 8) {
       u32 b[2] = {tf32_fragment<Right>(right, column, depth), tf32_fragment<Right>(right, column, depth + 4)};
@@ -242,7 +242,7 @@ __device__ __forceinline__ void add_tf32_product(f32* totals, const f32* left, c
   for (int depth = 0; depth < 32; ++depth) {
 #pragma unroll
     for (int i = 0; i < Left::kLength / 64 * kInSlab; ++i) {
-      int row = i / kInSlab * 64 + threadIdx.x / 32 * 16 + i / 2 % 2 * 8;
+      int row = i / kInSlab * 64 + threadIdx.x % 128 / 32 * 16 + i / 2 % 2 * 8;
       totals[i] += float_at<Left>(left, row, depth & ~3, threadIdx.x % 32 / 4, depth % 4) *
                    float_at<Right>(right, i % kInSlab / 4 * 8, depth & ~3, threadIdx.x % 4 * 2 + i % 2, depth % 4);
     }

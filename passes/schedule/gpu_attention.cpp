@@ -161,9 +161,9 @@ class AttentionWriter {
   Body score_tile(const Expr& tile) const {
     const Contraction& product = form_.scoring;
     For fetch = unrolled("slice", feature_slices_, [&](const Expr& slice) {
-      return Body{fill_slice(scoring_.left, queries_at(slice), thread_,
+      return Body{fill_slice(scoring_.left, queries_at(slice), {thread_, kCoreThreads},
                              window(product, Side::Left, form_.half, first_query_, slice)),
-                  fill_slice(scoring_.right, keys_at(slice), thread_, keys_in(tile, slice))};
+                  fill_slice(scoring_.right, keys_at(slice), {thread_, kCoreThreads}, keys_in(tile, slice))};
     });
     For multiply = unrolled("slice", feature_slices_, [&](const Expr& slice) {
       return Body{start_product(scores_, scoring_, queries_at(slice), keys_at(slice)), finish_product(scores_)};
@@ -180,7 +180,7 @@ class AttentionWriter {
   Body fetch_values(const Expr& tile) const {
     return {Barrier{}, unrolled("slice", tile_ / kSliceDepth, [&](const Expr& slice) {
               return Body{
-                  fill_slice(mixing_.right, values_at(slice), thread_,
+                  fill_slice(mixing_.right, values_at(slice), {thread_, kCoreThreads},
                              window(form_.mixing, Side::Right, form_.half, 0, tile * (tile_ / kSliceDepth) + slice))};
             })};
   }

@@ -25,6 +25,8 @@ constexpr int64_t kBusyThreads = kMultiprocessors * 960;
 constexpr int64_t kResidentElements = 32;
 // With more totals than this, a thread is short of registers, and combining them takes a while.
 constexpr int64_t kFewTotals = 4;
+// With more turns than this for each thread, chunks may pay.
+constexpr int64_t kMostUncutTurns = 16;
 
 int64_t floor_power(int64_t value) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(value, 1))));
@@ -104,6 +106,23 @@ RowLayout layout_across(const RowProgram& program, const Estimate& sizes) {
   layout.point_threads = threads;
   layout.row_threads = std::max(threads_in_block(rows * threads) / threads, fewest_rows);
   return layout;
+}
+
+// Symbolic sizes that turn out small, as in decoding, are better shared among more threads than cut into chunks.
+std::vector<std::pair<Expr, RowLayout>> layouts_for_few_rows_across(const RowProgram& program) {
+  constexpr int64_t kUsualRows = 1 << 11;
+  constexpr int64_t kMostRows = 1 << 16;
+  const Expr rows = count_points(program.rows);
+  const Expr length = row_length(program);
+  std::vector<std::pair<Expr, RowLayout>> layouts;
+  if (rows.is(Op::Const) && length.is(Op::Const)) return layouts;
+  for (int64_t usual : length.is(Op::Const) ? std::vector{planned(length)} : std::vector<int64_t>{256, 1024}) {
+    const RowLayout layout = layout_across(program, {rows.as_int().value_or(kUsualRows), usual});
+    layouts.emplace_back(
+        (rows <= kMostRows) & (layout.point_threads <= length) & (length <= kMostUncutTurns * layout.point_threads),
+        layout);
+  }
+  return layouts;
 }
 
 // Shared memory holds a partial total for each warp of each row. Fewer threads to a row need less of it.
@@ -199,13 +218,23 @@ Offers gpu_rows(const Problem& problem) {
                          count_tile(tile) > 1 ? str(", {} at a time", count_tile(tile)) : "");
   Offers offers;
 
-  // Chunks pay for a second launch if whole rows would leave much of the GPU idle, with many turns for each thread.
+  auto offer = [&](const Expr& condition, const RowLayout& layout) {
+    offers.push_back({condition, {rule, {write_kernel(tiles, layout, program, problem)}}});
+  };
   const RowLayout whole = layout_of(tiles, across, estimate(tiles));
-  Expr length = row_length(program);
-  Expr threads = simplify(ceil_div(count_points(tiles.rows), across ? whole.lanes : 1) * whole.point_threads);
+  const Expr length = row_length(program);
+  const Expr rows = count_points(tiles.rows);
+  if (across) {
+    for (const auto& [condition, layout] : layouts_for_few_rows_across(tiles)) {
+      if (layout.point_threads > whole.point_threads) offer(condition, layout);
+    }
+  }
+
+  // Chunks pay for a second launch if whole rows would leave much of the GPU idle, with many turns for each thread.
+  Expr threads = simplify(ceil_div(rows, across ? whole.lanes : 1) * whole.point_threads);
   int64_t points_per_turn = whole.point_threads * (across ? 1 : whole.lanes);
   int64_t busy = kBusyThreads / (count_tile(tile) > 1 ? 2 : 1);
-  Expr splits = simplify((threads < busy * 2 / 3) & (16 * points_per_turn < length));
+  Expr splits = simplify((threads < busy * 2 / 3) & (kMostUncutTurns * points_per_turn < length));
   // Two trips through memory are better than three.
   if (!across && program.passes.size() > 2)
     splits = simplify(splits | (4 * kMostRowThreads * kResidentElements <= length));
@@ -220,19 +249,15 @@ Offers gpu_rows(const Problem& problem) {
     offers.back().schedule.rule = rule + ", in chunks";
     if (splits.is(1)) return offers;
   }
-  auto offer = [&](const Expr& condition, const RowLayout& layout) {
-    offers.push_back({condition, {rule, {write_kernel(tiles, layout, program, problem)}}});
-  };
   if (!across && !length.is(Op::Const)) {
     for (int64_t longest :
          program.passes.size() > 1 ? std::vector<int64_t>{256, 1024, 4096, 16384} : std::vector<int64_t>{128, 1024})
       offer(length <= longest, layout_along(tiles, estimate(tiles, longest)));
   }
-  if (length.is(Op::Const) && !count_points(tiles.rows).is(Op::Const)) {
-    const auto [usual_rows, most_rows] =
-        across ? std::pair<int64_t, int64_t>(8192, kBusyThreads) : std::pair<int64_t, int64_t>(256, 512);
-    RowLayout few = layout_of(tiles, across, {usual_rows, *length.as_int(), true});
-    if (few.point_threads != whole.point_threads) offer(count_points(tiles.rows) <= most_rows, few);
+  if (!across && length.is(Op::Const) && !rows.is(Op::Const)) {
+    constexpr int64_t kFewRowsAlong = 512;
+    RowLayout few = layout_along(tiles, {kFewRowsAlong / 2, *length.as_int(), true});
+    if (few.point_threads != whole.point_threads) offer(rows <= kFewRowsAlong, few);
   }
   offer(boolean(true), whole);
   return offers;

@@ -50,10 +50,10 @@ ValueAt window(const Contraction& product, Side side, DType dtype, const Expr& f
   };
 }
 
-For fill_slice(const CoreSlice& slice, const Expr& first, const Expr& thread, const ValueAt& value) {
-  return unrolled("share", slice.elements() / slice.lanes() / kCoreThreads, [&](const Expr& share) {
-    Expr place = first[0] + (share * kCoreThreads + slice.place_of(thread)) * slice.lanes();
-    const std::pair<Expr, Expr> start = slice.start_of(share * kCoreThreads + thread);
+For fill_slice(const CoreSlice& slice, const Expr& first, const Axis& threads, const ValueAt& value) {
+  return unrolled("share", slice.elements() / slice.lanes() / *threads.extent.as_int(), [&](const Expr& share) {
+    Expr place = first[0] + (share * threads.extent + slice.place_of(threads.var)) * slice.lanes();
+    const std::pair<Expr, Expr> start = slice.start_of(share * threads.extent + threads.var);
     return Body{in_lanes(slice.lanes(), [&](const Expr& lane) {
       ExprNode target = *element(first->buffer, place + lane).get();
       target.access.streaming = true;
@@ -95,24 +95,25 @@ Exprs loads_for_each_result(const Contraction& product) {
   return loads;
 }
 
-Body prefetch_for_epilogue(const Contraction& product, const SlicePair& slices, const Expr& thread,
+Body prefetch_for_epilogue(const Contraction& product, const SlicePair& slices, const Axis& threads,
                            const Expr& first_row, const Expr& first_column) {
   constexpr int64_t kLineBytes = 128;
   Body out;
   for (const Expr& access : loads_for_each_result(product)) {
     const int64_t step = kLineBytes / bytes_of(access->dtype);
     const int64_t in_row = divide_up(slices.right.length, step);
-    out.emplace_back(unrolled("share", divide_up(slices.left.length * in_row, kCoreThreads), [&](const Expr& share) {
-      Expr line = share * kCoreThreads + thread;
-      Expr row = first_row + floor_div(line, in_row);
-      Expr column = first_column + floor_mod(line, in_row) * step;
-      ExprMap<Expr> point = point_at(product.rows, row);
-      point.merge(point_at(product.columns, column));
-      Expr position = substitute(access[0], point);
-      Expr is_wanted =
-          (line < slices.left.length * in_row) & (0 <= position) & (position < element_count(access->buffer));
-      return Body{If{is_wanted, {Evaluate{prefetch(access->buffer, position)}}, {}}};
-    }));
+    out.emplace_back(
+        unrolled("share", divide_up(slices.left.length * in_row, *threads.extent.as_int()), [&](const Expr& share) {
+          Expr line = share * threads.extent + threads.var;
+          Expr row = first_row + floor_div(line, in_row);
+          Expr column = first_column + floor_mod(line, in_row) * step;
+          ExprMap<Expr> point = point_at(product.rows, row);
+          point.merge(point_at(product.columns, column));
+          Expr position = substitute(access[0], point);
+          Expr is_wanted =
+              (line < slices.left.length * in_row) & (0 <= position) & (position < element_count(access->buffer));
+          return Body{If{is_wanted, {Evaluate{prefetch(access->buffer, position)}}, {}}};
+        }));
   }
   return out;
 }

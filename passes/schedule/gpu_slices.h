@@ -17,19 +17,19 @@ ValueAt window(const Contraction& product, Side side, DType dtype, const ir::Exp
 
 /// A thread's share of the copying. `first` is the slice's first element in shared memory, and `value` takes a row or
 /// column and a depth within the slice.
-ir::For fill_slice(const ir::CoreSlice& slice, const ir::Expr& first, const ir::Expr& thread, const ValueAt& value);
+ir::For fill_slice(const ir::CoreSlice& slice, const ir::Expr& first, const ir::Axis& threads, const ValueAt& value);
 
 /// A thread's totals, which start at 0.
 ir::Buffer add_totals(ir::Body& out, const ir::SlicePair& slices);
 
 ir::For clear_totals(const ir::Buffer& totals, const ir::SlicePair& slices);
-/// Where the upper (0) or lower (1) of a thread's rows lies in a slab.
+/// Where the upper (0) or lower (1) of a thread's rows lies in a slab. Each group's slab follows that before it.
 ir::Expr row_in_slab(const ir::Expr& thread, const ir::Expr& lower);
 
 /// The epilogue's loads that differ for each result, such as those of a residual connection.
 ir::Exprs loads_for_each_result(const Contraction& product);
 /// Asks the cache for a tile of those. Few warps are at an epilogue at once, too few to hide the wait for memory.
-ir::Body prefetch_for_epilogue(const Contraction& product, const ir::SlicePair& slices, const ir::Expr& thread,
+ir::Body prefetch_for_epilogue(const Contraction& product, const ir::SlicePair& slices, const ir::Axis& threads,
                                const ir::Expr& first_row, const ir::Expr& first_column);
 
 /// Runs the product's epilogue on each of a thread's totals.

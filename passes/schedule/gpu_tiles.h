@@ -9,9 +9,6 @@ namespace weft::passes {
 
 /// Up to this many rows, a block has them all, and the time goes in reading the right factor.
 constexpr int64_t kFewRows = 16;
-
-/// When the product suits the tiles for more rows than that.
-ir::Expr has_many_rows(const Contraction& product, int64_t fewest_columns);
 constexpr int64_t kShortestChunk = 64;
 
 /// A block's part of the result, and the depth of its slices.
@@ -20,6 +17,9 @@ struct Tile {
   int64_t columns = 0;
   int64_t depth = 0;
 };
+
+/// When the product suits the tiles that are for more than `kFewRows`.
+ir::Expr has_many_rows(const Contraction& product, int64_t fewest_columns);
 
 /// The batch, then the tiles down the rows, then those across `columns`.
 ir::Axes blocks_covering(const Contraction& product, const ir::Expr& columns, const Tile& tile);

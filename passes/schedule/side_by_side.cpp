@@ -30,7 +30,9 @@ Step one_launch(Step first, Step second) {
 }
 
 bool can_share_a_launch(const Step& first, const Step& second) {
-  return uses_tensor_cores(first.body) && type_on_tensor_cores(first.body) == type_on_tensor_cores(second.body);
+  auto threads_of = [](const Step& step) { return step.body[0].as<For>()->body[1].as<For>()->axis.extent; };
+  return uses_tensor_cores(first.body) && type_on_tensor_cores(first.body) == type_on_tensor_cores(second.body) &&
+         threads_of(first) == threads_of(second);
 }
 
 }  // namespace
