@@ -8,6 +8,7 @@
 
 #include "ir/unfused.h"
 #include "kernels/checks.h"
+#include "kernels/llvm/endless_loops.h"
 #include "kernels/llvm/vector_math.h"
 #include "kernels/lower_arithmetic.h"
 #include "vm/base/kernel_interface.h"
@@ -28,49 +29,9 @@ constexpr int64_t kCacheLineBytes = 64;
 struct Kernel {
   llvm::Module& module;
   std::vector<std::string> messages;
+  Exprs endless_counters;
   int64_t workspace_slots = 0;
 };
-
-// A look at the flag that cancels the call is lost among so many turns.
-constexpr double kManyTurns = 1 << 12;
-
-double turns_of(const For& loop) {
-  constexpr double kSymbolicTurns = 1 << 20;
-  std::optional<int64_t> extent = loop.axis.extent.as_int();
-  return extent ? static_cast<double>(*extent) : kSymbolicTurns;
-}
-
-// Of the innermost loop of the longest nest.
-double turns_in(const Body& body) {
-  double most = 1;
-  for (const Stmt& stmt : body) {
-    if (const auto* loop = stmt.as<For>()) most = std::max(most, turns_of(*loop) * turns_in(loop->body));
-    if (const auto* choice = stmt.as<If>())
-      most = std::max({most, turns_in(choice->then_body), turns_in(choice->else_body)});
-  }
-  return most;
-}
-
-// A remainder of the counter stays within a tensor for ever.
-bool advances_with(const Expr& index, const Expr& counter) {
-  auto without_remainders = [](const Expr& part) {
-    bool wraps = part.is(Op::Rem) || part.is(Op::FloorMod) || part.is(Op::And);
-    return wraps ? data_var("remainder", part->dtype, part->lanes) : part;
-  };
-  return uses(index, counter) && uses(rewrite(index, without_remainders), counter);
-}
-
-// One trip through a tensor ends soon enough. A loop that makes many, or that no tensor bounds, may not.
-bool may_be_endless(const For& loop) {
-  if (double inner = turns_in(loop.body); inner >= kManyTurns) return turns_of(loop) * inner > kManyTurns * kManyTurns;
-  if (turns_of(loop) <= kManyTurns) return false;
-  bool indexes = any_stmt(loop.body, [&](const Stmt& stmt) {
-    return stmt.as<Let>() && stmt.as<Let>()->value->is_index && advances_with(stmt.as<Let>()->value, loop.axis.var);
-  });
-  visit(loop.body,
-        [&](const Expr& node) { indexes |= !indexes && node.is(Op::Load) && advances_with(node, loop.axis.var); });
-  return !indexes;
-}
 
 // Builds one function: a kernel, or the body of one of its parallel loops.
 class FunctionBuilder {
@@ -478,7 +439,7 @@ class FunctionBuilder {
     if (const auto* loop = stmt.as<For>()) {
       if (loop->kind == LoopKind::Parallel) return emit_parallel_loop(*loop);
       emit_loop(loop->axis.var, builder_.getInt64(0), value(loop->axis.extent), loop->body,
-                loop->kind == LoopKind::Unrolled, may_be_endless(*loop));
+                loop->kind == LoopKind::Unrolled, has(kernel_.endless_counters, loop->axis.var));
     } else if (const auto* repeat = stmt.as<While>()) {
       emit_while([&] { return value(repeat->condition); }, repeat->body, [&] { stop_if_cancelled(); });
     } else if (const auto* choice = stmt.as<If>()) {
@@ -521,7 +482,7 @@ class FunctionBuilder {
 }  // namespace
 
 void build_kernel(const LoopFunction& kernel, llvm::Module& module) {
-  Kernel shared{module, check_messages(kernel.body)};
+  Kernel shared{module, check_messages(kernel.body), counters_of_endless_loops(kernel.body)};
   LoopFunction lowered = kernel;
   expand_vector_math(lowered.body);
   lower_arithmetic(lowered.body);

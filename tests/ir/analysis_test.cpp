@@ -46,6 +46,18 @@ TEST_F(Analysis, SimplifiesIndexArithmetic) {
   EXPECT_FALSE(provably_equal(floor_div(n, 2) * 2, n));
 }
 
+TEST_F(Analysis, ABoundOnAProductHoldsForItsFactorsOnlyIfNoneIsZero) {
+  Expr m = size_var("m");
+  Expr both = simplify(m * n);
+  Facts sizes;
+  sizes.assume(both <= 100);
+  EXPECT_EQ(sizes.range(both).high, 100);
+  EXPECT_GT(sizes.range(m).high, 100);
+  Facts nonzero;
+  nonzero.assume((17 <= both) & (both <= 100));
+  EXPECT_EQ(nonzero.range(m).high, 100);
+}
+
 TEST_F(Analysis, LeavesFloatIdentitiesAlone) {
   Expr f = data_var("f", DType::Float32);
   for (const Expr& expr : {f + 0, f * 0, binary(Op::Sub, f, f), eq(f, f), (f + 1) + 2})

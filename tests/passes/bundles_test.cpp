@@ -102,6 +102,8 @@ TEST_P(Bundles, AttentionFallsApartAtSizesThatDoNotSuitIt) {
   Compiled compiled = compile(AttentionCase().script(), GetParam(), {}, false);
   for (auto [sizes, suits] : {std::pair{AttentionCase{19, 131}, true},
                               {{17, 21}, true},
+                              {{17, 64}, true},
+                              {{17, 65}, true},
                               {{17, 257}, true},
                               {{1, 40}, false},
                               {{18, 0}, false}}) {
@@ -109,6 +111,27 @@ TEST_P(Bundles, AttentionFallsApartAtSizesThatDoNotSuitIt) {
     Ran ran = run_and_profile(compiled, sizes.inputs());
     EXPECT_TRUE(agrees(ran.results[0], sizes.expected(), sizes.tolerance()));
     EXPECT_EQ(ran.rules == Strings{kFusedRule}, suits && GetParam() != Backend::Cpu);
+  }
+}
+
+// If the keys that fill a tile scored 0, they would be the maximum, and every true weight would underflow.
+TEST_P(Bundles, KeysPastTheLastCountForNothing) {
+  for (const std::string keys : {"R.permute_dims(k, [0, 2, 1])", "k"}) {
+    const bool is_turned = keys == "k";
+    Compiled compiled = compile(
+        returning(str("q: R.Tensor((1, 'm', 16), 'float16'), k: R.Tensor({}, 'float16'), v: R.Tensor((1, 'n', 16), "
+                      "'float16')",
+                      is_turned ? "(1, 16, 'n')" : "(1, 'n', 16)"),
+                  {str("R.matmul(R.astype(R.nn.softmax(R.matmul(q, {}, out_dtype='float32')), 'float16'), v)", keys)}),
+        GetParam(), {}, false);
+    auto filled = [](const Shape& shape, double value) {
+      return make_tensor(DType::Float16, shape, Values(shape[1] * shape[2], value));
+    };
+    Ran ran = run_and_profile(
+        compiled,
+        {filled({1, 17, 16}, 4), filled(is_turned ? Shape{1, 16, 32} : Shape{1, 32, 16}, -4), filled({1, 32, 16}, 3)});
+    EXPECT_TRUE(agrees(ran.results[0], filled({1, 17, 16}, 3), {0, 0})) << keys;
+    EXPECT_EQ(ran.rules == Strings{kFusedRule}, GetParam() != Backend::Cpu);
   }
 }
 

@@ -120,6 +120,52 @@ TEST(InlineStages, DoesNotRepeatCostlyWorkAlongABroadcast) {
   EXPECT_EQ(kernels_in(after("views", script)), 2);
 }
 
+TEST(InlineStages, ReadsATablesRowsInPlaceAlongABroadcast) {
+  auto script = [](int width) {
+    return returning(str("x: R.Tensor(('b', 5, {0}), 'float32'), table: R.Tensor((9, {0}), 'float32'), "
+                         "rows: R.Tensor((5,), 'int64')",
+                         width),
+                     {"x + R.take(table, rows, axis=0)"});
+  };
+  EXPECT_EQ(kernels_in(after("fuse", script(64))), 1);
+  EXPECT_EQ(kernels_in(after("fuse", script(2))), 2);
+  Compiled compiled = compile(script(64), Backend::Cpu);
+  auto run = [&](const Values& rows) {
+    return compiled.run({make_tensor(DType::Float32, {2, 5, 64}, Values(640, 1)), counting(DType::Float32, {9, 64}),
+                         make_tensor(DType::Int64, {5}, rows)})[0];
+  };
+  EXPECT_EQ(values_of(run({0, 8, 2, 2, 7})).at(6 * 64 + 3), 1 + 8 * 64 + 3);
+  EXPECT_THAT(error_from([&] { run({0, 9, 2, 2, 7}); }), HasSubstr("9"));
+}
+
+const std::string kFlattenedSentences = R"(
+@R.function
+def main(x: R.Tensor(('b', 'l', 8), 'float32'), w: R.Tensor((8, 8), 'float32')):
+    b, l = T.int64(), T.int64()
+    rows = R.matmul(R.reshape(R.nn.softmax(x), (b * l, 8)), w)
+    sentences = R.reshape(rows, (b, l, 8)) + x
+    return {}
+)";
+
+TEST(SplitMergedAxes, LetsStagesFuseAcrossAReshapeOfSymbolicSizes) {
+  const std::string script = str(fmt::runtime(kFlattenedSentences), "sentences");
+  EXPECT_EQ(kernels_in(after("fuse", script)), 2);
+  EXPECT_GT(kernels_in(after("fuse", script, {"unmerge"})), 2);
+}
+
+TEST(SplitMergedAxes, KeepsTheValuesAndTheShapesOfResults) {
+  for (const char* result :
+       {"sentences", "rows", "R.sum(rows, axis=0)", "R.flip(R.exp(rows), 0)", "R.cumsum(rows, 0)"}) {
+    Compiled compiled = compile(str(fmt::runtime(kFlattenedSentences), result), Backend::Cpu);
+    for (const Shape& shape : {Shape{3, 5, 8}, {1, 1, 8}, {2, 0, 8}, {0, 2, 8}}) {
+      std::vector<Tensor> inputs = {random_tensor(DType::Float32, shape, -1, 1, 1),
+                                    random_tensor(DType::Float32, {8, 8}, -1, 1, 2)};
+      EXPECT_TRUE(agrees(compiled.run(inputs)[0], compiled.program->interpret("main", inputs)[0], {1e-5, 1e-5}))
+          << result;
+    }
+  }
+}
+
 TEST(MakeViews, RemovesAReshapeButNotATranspose) {
   auto script = [](const char* result) { return returning("x: R.Tensor((4, 8), 'int32')", {result}); };
   EXPECT_EQ(kernels_in(after("inline", script("R.reshape(x, (8, 4))"))), 1);

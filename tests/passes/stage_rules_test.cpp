@@ -236,6 +236,13 @@ std::vector<Example> products_of_halves() {
        of_factors("(1, 'm', 'n', 8)", "(3, 3, 8, 16)",
                   "R.nn.conv2d(a, b, padding=[1, 1], data_layout='NHWC', kernel_layout='HWIO')", "float16"),
        on_cores, matrices({{5, 7}}), matrices({{56, 56}})},
+      // The images fill whole tiles, which then have no masks.
+      {"HalfImages",
+       of_factors("('m', 8, 17, 8)", "(1, 2, 8, 16)", "R.nn.conv2d(a, b, data_layout='NHWC', kernel_layout='HWIO')",
+                  "float16"),
+       on_cores, matrices({{1}, {0}}), matrices({{64}, {130}})},
+      {"HalfSentences", of_factors("('m', 'n', 24)", "(24, 40)", "R.matmul(a, b)", "float16"), on_cores,
+       matrices({{3, 11}, {1, 64}, {64, 1}, {0, 70}}), matrices({{16, 64}, {41, 25}, {7, 1171}})},
       {"HalfChannelsFirst",
        of_factors("(2, 3, 'm', 'n')", "(18, 3, 3, 3)", "R.nn.conv2d(a, b, padding=[1, 1])", "float16"), on_cores,
        matrices({{5, 8}})},
@@ -346,6 +353,23 @@ TEST_P(StageRules, AgreeWithTheInterpreter) {
       Compiled older = compile(example.script, backend, options);
       expect_right(example, older, inputs, expected);
     }
+  }
+}
+
+using TensorCoreTiles = OnEachBackend;
+INSTANTIATE_TEST_SUITE_P(On, TensorCoreTiles, ::testing::Values(Backend::InterpretedGpu, Backend::RealGpu),
+                         backend_name);
+
+TEST_P(TensorCoreTiles, OfTwoSlabsAreSharedBetweenTwoGroupsOfWarps) {
+  for (bool is_turned : {false, true}) {
+    if (is_turned && GetParam() == Backend::InterpretedGpu) continue;
+    const Example example = {
+        .script = of_factors(is_turned ? "(67, 16, 70)" : "(67, 70, 16)", "(67, 16, 192)",
+                             is_turned ? "R.matmul(R.permute_dims(a, [0, 2, 1]), b)" : "R.matmul(a, b)", "float16")};
+    Compiled compiled = compile(example.script, GetParam(), {}, false);
+    const std::vector<Tensor> inputs = inputs_for(compiled, {});
+    EXPECT_THAT(expect_right(example, compiled, inputs, compile(example.script, Backend::Cpu).run(inputs)),
+                ElementsAre(HasSubstr("tensor cores in 128x")));
   }
 }
 
