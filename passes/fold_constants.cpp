@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "ir/graph_interpreter.h"
+#include "ir/simplify.h"
 #include "ir/stage_loops.h"
+#include "passes/movable_tensors.h"
 #include "passes/passes.h"
 #include "vm/base/tensor_block.h"
 
@@ -21,6 +24,14 @@ bool is_uniform(const Tensor& tensor) {
   const char* bytes = static_cast<const char*>(tensor.data());
   int step = bytes_of(tensor.dtype());
   return tensor.size() > 0 && std::memcmp(bytes, bytes + step, tensor.size_bytes() - step) == 0;
+}
+
+// Whether each element is one more than that before it, as in a range that an exporter has stored.
+bool counts_up(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Int64 || tensor.size() == 0) return false;
+  const std::span values(static_cast<const int64_t*>(tensor.data()), tensor.size());
+  return values[0] >= 0 && values[0] <= INT32_MAX &&
+         std::ranges::adjacent_find(values, [](int64_t a, int64_t b) { return b != a + 1; }) == values.end();
 }
 
 // How many nodes of the module read each constant's values.
@@ -62,7 +73,9 @@ class Folder {
         known_[node.outputs[i]] = values[i];
         nodes.push_back({Constant{values[i]}, node.name, node.location, {}, {node.outputs[i]}});
       }
-      if (values.empty()) nodes.push_back(std::move(node));
+      if (!values.empty()) continue;
+      if (node.as<Stage>()) inline_ranges(node);
+      nodes.push_back(std::move(node));
     }
     block.nodes = std::move(nodes);
   }
@@ -81,6 +94,20 @@ class Folder {
     };
     if (auto* nest = node.as<Nest>()) return rewrite(nest->body, rule);
     for (Expr* expr : stage_exprs(*node.as<Stage>())) *expr = rewrite(*expr, rule);
+  }
+
+  // An index that is a formula can be proven in range, and so needs no check.
+  void inline_ranges(Node& node) {
+    for (const Buffer& input : tensors_read(node)) {
+      auto found = known_.find(input);
+      if (found == known_.end() || !counts_up(found->second)) continue;
+      const int64_t first = read_element(DType::Int64, found->second.data(), 0).bits;
+      rewrite_loads(*node.as<Stage>(), [&](const Expr& access) {
+        return access->buffer == input && !access->checks ? flatten_index(access->operands, input->shape) + first
+                                                          : access;
+      });
+      simplify(*node.as<Stage>());
+    }
   }
 
   std::vector<Tensor> try_to_fold(const Node& node) {

@@ -28,7 +28,7 @@ void guard_accesses(ir::Module& module);
 /// Simplifies the expressions of every kernel.
 void simplify_kernels(ir::Module& module);
 
-/// Computes the stages that depend only on constants, and writes uniform constants into their readers.
+/// Computes the stages that depend only on constants, and writes uniform constants and ranges into their readers.
 void fold_constants(ir::Module& module);
 
 /// Makes the readers of a repeated stage, or of a plain copy, read the original.

@@ -108,6 +108,18 @@ TEST(FoldConstants, ComputesConstantStages) {
   EXPECT_THAT(after("fold", script), HasSubstr("[2, 7, 6]"));
 }
 
+TEST(FoldConstants, ReadsAStoredRangeAsAFormula) {
+  auto script = [](const std::string& places) {
+    return of_vectors({str("R.take(x, R.const({}, 'int64'), axis=0)", places)});
+  };
+  EXPECT_THAT(after("fold", script("[[2, 3], [4, 5]]")),
+              AllOf(HasSubstr("x[i0 * 2 + i1 + 2]"), Not(HasSubstr("T.checked"))));
+  EXPECT_THAT(after("fold", script("[[2, 3], [5, 6]]")), HasSubstr("T.checked"));
+  const Tensor x = counting(DType::Float32, {8});
+  EXPECT_THAT(values_of(compile(script("[[2, 3], [4, 5]]"), Backend::Cpu).run({x, x})[0]), ElementsAre(2, 3, 4, 5));
+  EXPECT_THAT(error_from([&] { compile(script("[7, 8]"), Backend::Cpu).run({x, x}); }), HasSubstr("index 8"));
+}
+
 TEST(InlineStages, MovesAProducerIntoItsReader) {
   std::string script = of_vectors({"R.exp(x + y)"});
   EXPECT_THAT(after("fold", script), Not(HasSubstr("T.exp(x[i0] + y[i0])")));
