@@ -15,7 +15,7 @@ import torch
 
 import weft
 from machine import first_gpu
-from networks import NETWORKS, exported
+from networks import NETWORKS, Inputs, exported
 from report import table
 from units import number
 from whole_models import HALF_TOLERANCE, ROUNDS, title
@@ -32,6 +32,11 @@ CASES = [
 WARM_UP_CALLS = 20
 ROUND_S = 0.1
 HEADINGS = ["", "Batch", "Weft, µs", "torch.compile", "Speed", "Weft, cold, s", "Its", "Weft's error", "Its"]
+# Each is a time over that with fixed sizes.
+SYMBOLIC_HEADINGS = ["Symbolic", "Changing lengths", "First call at a length"]
+LENGTHS = 32
+# Enough for each length to get a CUDA graph.
+WARM_UP_LAPS = 60
 
 
 def first_of(results: Any) -> torch.Tensor:
@@ -42,7 +47,7 @@ def first_of(results: Any) -> torch.Tensor:
 class Contender:
     def __init__(self, build: Callable[[], Callable[..., Any]], inputs: list[torch.Tensor]) -> None:
         start = time.perf_counter()
-        self._function = build()
+        self.function = build()
         self._inputs = inputs
         self.call()
         self.cold_s = time.perf_counter() - start
@@ -51,7 +56,7 @@ class Contender:
             self.call()
 
     def call(self) -> Any:
-        results = self._function(*self._inputs)
+        results = self.function(*self._inputs)
         torch.cuda.synchronize()
         return results
 
@@ -66,13 +71,34 @@ class Contender:
         return float((first_of(self.call()).float() - exact).abs().max() / (exact.max() - exact.min()))
 
 
+def on_gpu(arrays: Inputs) -> list[torch.Tensor]:
+    return [torch.from_numpy(array).to(DEVICE) for array in arrays.values()]
+
+
+def changing_lengths_us(function: Callable[..., Any], name: str, length: int, batch: int) -> list[float]:
+    """The median call when each has another length than the last: once warm, and when each length is new."""
+    inputs = [on_gpu(NETWORKS[name].inputs(batch, shorter)) for shorter in range(length - LENGTHS, length)]
+
+    def lap() -> float:
+        times = []
+        for each in inputs:
+            start = time.perf_counter()
+            function(*each)
+            torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times) * 1e6
+
+    laps = [lap() for _ in range(WARM_UP_LAPS + ROUNDS)]
+    return [statistics.median(laps[WARM_UP_LAPS:]), laps[0]]
+
+
 def allow_tf32(allowed: bool) -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
 def race(name: str, length: int, batch: int, options: argparse.Namespace) -> tuple[float, list[str]]:
     path, arrays = exported(name), NETWORKS[name].inputs(batch, length)
-    inputs = [torch.from_numpy(array).to(DEVICE) for array in arrays.values()]
+    inputs = on_gpu(arrays)
     module = NETWORKS[name].load().to(DEVICE)
     allow_tf32(False)
     exact = first_of(module(*inputs))
@@ -96,9 +122,12 @@ def race(name: str, length: int, batch: int, options: argparse.Namespace) -> tup
     if not all(error <= HALF_TOLERANCE for error in errors[::2]):
         raise SystemExit(f"{name}: Weft's results are off by {errors[::2]} of the range")
     times = [statistics.median(contender.times) * 1e6 for contender in contenders]
+    if options.symbolic and length:
+        times += changing_lengths_us(contenders[2].function, name, length, batch)
     speed = times[1] / times[0]
     figures = [*map(number, times[:2]), f"{speed:.2f}", *(number(contender.cold_s) for contender in contenders[:2])]
     figures += [*(f"{error:.1e}" for error in errors[:2]), *(f"{us / times[0]:.2f}" for us in times[2:])]
+    figures += [""] * (2 if options.symbolic and not length else 0)
     return speed, [title(name, length), str(batch), *figures]
 
 
@@ -123,7 +152,7 @@ def main() -> None:
             speed, row = race(name, length, batch, options)
             rows.append(row)
             speeds += [speed] if batch == 1 else []
-    print(table(HEADINGS + ["Symbolic, over fixed"] * options.symbolic, rows))
+    print(table(HEADINGS + SYMBOLIC_HEADINGS * options.symbolic, rows))
     print(f"At batch 1: geometric mean {statistics.geometric_mean(speeds):.2f}, least {min(speeds):.2f}")
 
 

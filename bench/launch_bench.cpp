@@ -19,7 +19,7 @@ constexpr int kKernels = 100;
 constexpr int64_t kThreads = 256;
 // Far more than a VM keeps graphs for, so that every call has to patch one.
 constexpr int kInputs = 120;
-constexpr int kShapes = 24;
+constexpr int kShapes = 600;
 constexpr int kWarmUpCalls = 50;
 constexpr int kRounds = 7;
 constexpr double kRoundSeconds = 0.02;
@@ -180,7 +180,7 @@ void run() {
                              {"the same input"},
                              {"a new input and result each call", kInputs},
                              {"two shapes in turn", 2, 2},
-                             {"a new shape each call", kInputs, kShapes},
+                             {"a new shape each call", kShapes, kShapes},
                              {.name = "a counted loop, new inputs", .inputs = kInputs, .loop = true},
                              {.name = "graphs off", .inputs = kInputs, .cuda_graphs = false}};
   // Each round has a new VM or stream, and the cases take turns.

@@ -11,6 +11,8 @@ namespace {
 constexpr long double kInfinity = HUGE_VALL;
 // An index with a larger constant factor is a hash or the like, and may well wrap.
 constexpr long double kLargestIndexFactor = 0x1p40L;
+// A larger bound is most likely that of a type.
+constexpr long double kLargestFixedExtent = 0x1p30L;
 
 Interval hull(std::initializer_list<long double> values) { return {std::min(values), std::max(values)}; }
 
@@ -32,13 +34,18 @@ Interval floor_quotient(Interval a, Interval positive) {
                divide(a.high, positive.high)});
 }
 
-long double magnitude(const Expr& expr) {
+// With each symbolic size counted as 1.
+long double magnitude(const Expr& expr, const Facts& facts) {
   switch (expr->op) {
     case Op::Const: return std::fabs(static_cast<long double>(expr->value.bits));
+    case Op::Var: {
+      const long double high = facts.range(expr).high;
+      return high < kLargestFixedExtent ? std::max(high, 1.0L) : 1;
+    }
     case Op::Add:
-    case Op::Sub: return magnitude(expr[0]) + magnitude(expr[1]);
-    case Op::Mul: return magnitude(expr[0]) * magnitude(expr[1]);
-    case Op::Neg: return magnitude(expr[0]);
+    case Op::Sub: return magnitude(expr[0], facts) + magnitude(expr[1], facts);
+    case Op::Mul: return magnitude(expr[0], facts) * magnitude(expr[1], facts);
+    case Op::Neg: return magnitude(expr[0], facts);
     default: return 1;
   }
 }
@@ -46,10 +53,10 @@ long double magnitude(const Expr& expr) {
 bool is_ring_operation(const Expr& expr) { return (expr->op >= Op::Add && expr->op <= Op::Mul) || expr.is(Op::Neg); }
 
 // Whether a result that lies in `interval` over the integers is also what the machine computes.
-bool cannot_wrap(const Expr& expr, Interval interval) {
+bool cannot_wrap(const Expr& expr, Interval interval, const Facts& facts) {
   if (interval.within(Interval::of(expr->dtype))) return true;
   bool symbolic = std::isinf(interval.low) || std::isinf(interval.high);
-  return symbolic && expr->is_index && magnitude(expr) <= kLargestIndexFactor;
+  return symbolic && expr->is_index && (expr.is(Op::Var) || magnitude(expr, facts) <= kLargestIndexFactor);
 }
 
 bool changes_what_it_loads(const Body& body, const Expr& condition) {
@@ -221,7 +228,7 @@ Interval Facts::range(const Expr& expr) const {
   constexpr int64_t kLargestAnalysed = 2000;
   if (expr->size > kLargestAnalysed) return Interval::of(expr->dtype);
   Interval interval = range_of_operation(expr);
-  if (cannot_wrap(expr, interval)) return interval;
+  if (cannot_wrap(expr, interval, *this)) return interval;
   if (is_ring_operation(expr) || expr.is(Op::Abs) || (expr.is(Op::Cast) && expr->dtype != DType::Int64) ||
       (expr.is(Op::Cast) && expr[0]->dtype == DType::UInt64)) {
     return Interval::of(expr->dtype);
@@ -248,7 +255,7 @@ Polynomial Facts::exact(const Expr& expr) const {
     return exact(wide);
   }
   Polynomial value = Polynomial::of(expr);
-  if (!is_ring_operation(expr) || cannot_wrap(expr, range(value))) return value;
+  if (!is_ring_operation(expr) || cannot_wrap(expr, range(value), *this)) return value;
   return Polynomial::atom(expr);
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory_resource>
 #include <optional>
 #include <set>
 
@@ -16,10 +17,15 @@ namespace {
 
 // A whole number of cache lines, and of the widest access on either device.
 constexpr int64_t kAlignmentBytes = 64;
-// The search ends within this share of an arena that was too small.
-constexpr int64_t kPrecision = 64;
 // So that no address overflows while the search doubles.
 constexpr int64_t kMostBytes = int64_t{1} << 60;
+
+// The search ends this near to an arena that was too small. A call with new sizes waits for it, and a small arena's
+// call is brief.
+int64_t precision_for(int64_t bytes) {
+  constexpr int64_t kNegligibleBytes = 256 << 10;
+  return arena_bytes_for(std::max(bytes / 64, std::min(bytes / 4, kNegligibleBytes)) + 1);
+}
 
 // The packer goes from the last step to the first, so that a host is simply a gap that opens at some step.
 struct Event {
@@ -36,6 +42,7 @@ struct Event {
 
 std::vector<Event> events_of(std::span<const LiveRange> ranges, std::span<const Host> hosts) {
   std::vector<Event> events;
+  events.reserve(2 * ranges.size() + hosts.size());
   int64_t all_bytes = 0;
   auto count = [&](int64_t bytes) {
     if (bytes < 0 || bytes > kMaxTensorBytes)
@@ -98,6 +105,8 @@ class Packer {
   ArenaLayout layout() const {
     ArenaLayout layout;
     layout.total_bytes = spaces_[0].bytes;
+    layout.offsets.reserve(addresses_.size());
+    layout.hosts.reserve(addresses_.size());
     for (int64_t address : addresses_) {
       auto space = std::ranges::upper_bound(spaces_, address, {}, &Space::start);
       bool is_empty = space == spaces_.begin();
@@ -109,6 +118,7 @@ class Packer {
 
  private:
   static constexpr int64_t kWall = -1;
+  static constexpr size_t kFirstNodeBytes = 16 << 10;
 
   struct Piece {
     int64_t end = 0;
@@ -162,10 +172,11 @@ class Packer {
   /// 0 for a range of no bytes.
   std::vector<int64_t> addresses_;
   std::vector<Space> spaces_;
+  std::pmr::monotonic_buffer_resource nodes_{kFirstNodeBytes};
   /// The walls and the live ranges, by address.
-  std::map<int64_t, Piece> pieces_;
+  std::pmr::map<int64_t, Piece> pieces_{&nodes_};
   /// Size and address.
-  std::set<std::pair<int64_t, int64_t>> gaps_;
+  std::pmr::set<std::pair<int64_t, int64_t>> gaps_{&nodes_};
 };
 
 }  // namespace
@@ -181,11 +192,11 @@ ArenaLayout lay_out_arena(std::span<const LiveRange> ranges, std::span<const Hos
   };
   int64_t too_few = least_arena_bytes(events);
   std::optional<ArenaLayout> best = pack(too_few);
-  for (int64_t more = arena_bytes_for(too_few / kPrecision + 1); !best; more *= 2) {
+  for (int64_t more = precision_for(too_few); !best; more *= 2) {
     best = pack(too_few + more);
     if (!best) too_few += more;
   }
-  while (best->total_bytes - too_few > arena_bytes_for(best->total_bytes / kPrecision)) {
+  while (best->total_bytes - too_few > precision_for(best->total_bytes)) {
     int64_t bytes = arena_bytes_for((too_few + best->total_bytes) / 2);
     if (std::optional<ArenaLayout> smaller = pack(bytes)) {
       best = std::move(smaller);

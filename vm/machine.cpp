@@ -91,19 +91,15 @@ void Machine::take_memory() {
   }
 }
 
-const uint32_t* Machine::start_plan(Choice& choice) {
+const uint32_t* Machine::start_plan(const Choice& choice) {
   devices_.expect_work(choice.expected_us);
   ++(devices_.counts.*choice.counter);
   layout_ = &choice.layout;
   if (!layout_->places.empty()) take_memory();
   if (chooser_.looks_ahead()) outlook_.enter_region(choice.gpu_gain_us);
   devices_.enter_plan(choice.kernels, chooser_.machine());
-  const Code& code = *frames_.back().code;
-  // Sizes that come only once, as in decoding, are not worth the search.
-  if (++choice.runs == 2)
-    choice.shortcut = PlanShortcut::find(code.words, choice.entry, {scalars_, code.scalars.size()});
   const uint32_t* shortcut = choice.shortcut ? choice.shortcut->enter(scalars_) : nullptr;
-  return shortcut != nullptr ? shortcut : code.words.data() + choice.entry;
+  return shortcut != nullptr ? shortcut : frames_.back().code->words.data() + choice.entry;
 }
 
 std::span<const int64_t> Machine::gather_scalars(Words registers) {
@@ -352,7 +348,7 @@ void Machine::run_from(const uint32_t* pc) {
 
       case Opcode::EnterRegion: {
         region_start_ = pc;
-        Choice* choice = region_at(pc).find(situation());
+        const Choice* choice = region_at(pc).find(situation());
         pc = choice != nullptr ? start_plan(*choice) : pc + 2;
         break;
       }
@@ -361,6 +357,9 @@ void Machine::run_from(const uint32_t* pc) {
         devices_.expect_work(DeviceSet::kForever);
         ++devices_.counts.choices;
         Choice choice = chooser_.choose(choices.region(), situation());
+        const Code& code = *frames_.back().code;
+        if (choices.has_sizes())
+          choice.shortcut = PlanShortcut::find(code.words, choice.entry, {scalars_, code.scalars.size()});
         // Choosing may have opened the GPU, so the situation is taken afresh.
         pc = start_plan(choices.remember(std::move(choice), situation()));
         break;

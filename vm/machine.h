@@ -78,7 +78,7 @@ class Machine {
   void run_from(const uint32_t* pc);
   RegionChoices& region_at(const uint32_t* pc) { return frames_.back().code->regions[pc[1]]; }
   void take_memory();
-  const uint32_t* start_plan(Choice& choice);
+  const uint32_t* start_plan(const Choice& choice);
   Situation situation() const {
     return {
         scalars_, tensors_, priced_results_on_, gpu_is_open(devices_.gpu_index()), &outlook_, devices_.is_captured()};

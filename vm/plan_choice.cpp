@@ -13,6 +13,8 @@ std::vector<KernelWork> launches_of(const flatbuffers::Vector<const schema::Work
                                     const int64_t* scalars) {
   std::vector<KernelWork> launches;
   for (const schema::Work* work : works) {
+    // Most are variants for other sizes. One stays, to show that the device has code for the job.
+    if (scalars[work->repeats()] <= 0 && (!launches.empty() || work != works.Get(works.size() - 1))) continue;
     launches.push_back({work->launch(), scalars[work->repeats()], scalars[work->bytes()], scalars[work->operations()],
                         scalars[work->serial_steps()], scalars[work->tasks()], scalars[job.least_bytes()],
                         scalars[job.flops()]});
@@ -22,6 +24,8 @@ std::vector<KernelWork> launches_of(const flatbuffers::Vector<const schema::Work
 
 PricedRegion fill_in(const schema::Region& region, const Situation& now, const Callees& callees) {
   PricedRegion priced;
+  priced.values.reserve(region.values()->size());
+  priced.jobs.reserve(region.jobs()->size());
   for (const schema::Value* stored : *region.values()) {
     PricedValue value{now.scalars[stored->bytes()], stored->traits()};
     if (stored->callee() >= 0 && callees.device_of(stored->callee()) == DeviceKind::Cuda)
@@ -61,6 +65,7 @@ bool feeds_kernels(const schema::Region& region) {
 
 std::vector<PlacedJob> steps_of(const schema::Plan& plan) {
   std::vector<PlacedJob> steps;
+  steps.reserve(plan.steps()->size());
   for (const schema::Step* step : *plan.steps())
     steps.push_back({step->job(), static_cast<DeviceKind>(step->device())});
   return steps;

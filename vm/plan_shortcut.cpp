@@ -14,16 +14,15 @@ constexpr int kFewestSkipped = 16;
 
 enum class ScalarUse : uint8_t { None, Given, Computed };
 
-std::vector<uint32_t> scalars_read(const bytecode::Instruction& instruction) {
-  std::vector<uint32_t> read;
+template <class Visit>
+void for_each_scalar_read(const bytecode::Instruction& instruction, const Visit& visit) {
   for (const bytecode::Operand& operand : instruction.operands) {
     for (uint32_t word : operand.words) {
-      if (operand.kind == 's') read.push_back(word);
+      if (operand.kind == 's') visit(word);
       if (operand.kind == 'a' && bytecode::argument_kind(word) == bytecode::ArgumentKind::Scalar)
-        read.push_back(bytecode::argument_index(word));
+        visit(bytecode::argument_index(word));
     }
   }
-  return read;
 }
 
 // Whether it goes on to the next instruction, and leaves the scalar registers alone.
@@ -36,19 +35,19 @@ bool can_be_copied(const bytecode::Instruction& instruction) {
 }  // namespace
 
 std::optional<PlanShortcut> PlanShortcut::find(std::span<const uint32_t> code, uint32_t entry,
-                                               std::span<const int64_t> start) {
+                                               std::span<int64_t> scalars) {
   PlanShortcut shortcut;
-  std::vector<int64_t> scalars(start.begin(), start.end());
+  bytecode::Instruction instruction;
   std::vector<ScalarUse> uses(scalars.size());
   int skipped = 0;
   for (size_t position = entry;;) {
-    const bytecode::Instruction instruction = bytecode::decode_at(code, position);
+    bytecode::decode_at(code, position, instruction);
     const Opcode opcode = instruction.opcode;
-    for (uint32_t index : scalars_read(instruction)) {
-      if (uses[index] != ScalarUse::None) continue;
+    for_each_scalar_read(instruction, [&](uint32_t index) {
+      if (uses[index] != ScalarUse::None) return;
       uses[index] = ScalarUse::Given;
       shortcut.given_.push_back({index, scalars[index]});
-    }
+    });
     position = instruction.next;
     if (opcode <= Opcode::Select) {
       // Each register will hold one value throughout.

@@ -12,9 +12,8 @@ namespace weft::vm {
 class PlanShortcut {
  public:
   /// For the plan at `entry`, from these registers. Empty if the path depends on a tensor, or has a loop, or if little
-  /// would be saved.
-  static std::optional<PlanShortcut> find(std::span<const uint32_t> code, uint32_t entry,
-                                          std::span<const int64_t> start);
+  /// would be saved. It fills in only registers that the plan would itself fill in before reading them.
+  static std::optional<PlanShortcut> find(std::span<const uint32_t> code, uint32_t entry, std::span<int64_t> scalars);
 
   /// Gives the registers what the arithmetic would, and returns the code to run. Null, with nothing changed, unless
   /// every register that the plan reads starts as it did before.

@@ -6,9 +6,10 @@
 namespace weft::vm {
 namespace {
 
-constexpr size_t kChoicesKept = 64;
+// Enough for every length of sentence that a usual model takes.
+constexpr size_t kChoicesKept = 512;
 // The table is so sparse that a probe seldom meets another key.
-constexpr int kSlotBits = 10;
+constexpr int kSlotBits = 12;
 constexpr size_t kChoiceSlots = size_t{1} << kSlotBits;
 
 }  // namespace
@@ -19,14 +20,14 @@ size_t RegionChoices::slot_of(const Situation& now) const {
   return mixed(hash ^ hash >> 32, 0) >> (64 - kSlotBits);
 }
 
-Choice* RegionChoices::find_among_several(const Situation& now) {
+const Choice* RegionChoices::find_among_several(const Situation& now) {
   for (size_t slot = slot_of(now); slots_[slot] != 0; slot = (slot + 1) % kChoiceSlots) {
     if (size_t index = slots_[slot] - 1; matches(choices_[index], now)) return &choices_[latest_ = index];
   }
   return nullptr;
 }
 
-Choice& RegionChoices::remember(Choice choice, const Situation& now) {
+const Choice& RegionChoices::remember(Choice choice, const Situation& now) {
   for_each_key_word(now, [&](int64_t word) { choice.key.push_back(word); });
   // The call that rejected a choice may have failed before it made another.
   auto sizes_in = [&](const Choice& one) { return std::span(one.key).subspan(1, sizes_.size()); };

@@ -36,7 +36,6 @@ struct Choice {
   Destinations destinations;
   PlanLayout layout;
   std::vector<KernelWork> kernels;
-  int64_t runs = 0;
   std::optional<PlanShortcut> shortcut;
 
   // For explaining.
@@ -59,13 +58,14 @@ class RegionChoices {
       : region_(&region), sizes_(bytecode::as_span(region.sizes())), inputs_(bytecode::as_span(region.inputs())) {}
 
   const schema::Region& region() const { return *region_; }
+  bool has_sizes() const { return !sizes_.empty(); }
 
   /// Null if this situation is new.
-  Choice* find(const Situation& now) {
+  const Choice* find(const Situation& now) {
     if (choices_.size() == 1) return matches(choices_[0], now) ? choices_.data() : nullptr;
     return choices_.empty() ? nullptr : find_among_several(now);
   }
-  Choice& remember(Choice choice, const Situation& now);
+  const Choice& remember(Choice choice, const Situation& now);
   /// The next choice takes the place of the latest, which has failed.
   void reject_latest() { is_rejected_ = true; }
   const Choice* latest() const { return choices_.empty() ? nullptr : &choices_[latest_]; }
@@ -89,7 +89,7 @@ class RegionChoices {
   }
 
   size_t slot_of(const Situation& now) const;
-  Choice* find_among_several(const Situation& now);
+  const Choice* find_among_several(const Situation& now);
 
   const schema::Region* region_;
   std::span<const uint32_t> sizes_;
@@ -98,7 +98,7 @@ class RegionChoices {
   /// Where each choice's key hashes to.
   std::vector<uint16_t> homes_;
   /// A hash table, probed in order: one more than a choice's index, or 0.
-  std::vector<uint8_t> slots_;
+  std::vector<uint16_t> slots_;
   size_t latest_ = 0;
   size_t next_to_replace_ = 0;
   bool is_rejected_ = false;

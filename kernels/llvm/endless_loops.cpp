@@ -43,13 +43,14 @@ double turns_in(const Body& body, const Turns& turns) {
   return most;
 }
 
-// A remainder of the counter stays within a tensor for ever.
+// A remainder, a quotient or a clamp of the counter may stay within a tensor for ever.
 bool advances_with(const Expr& index, const Expr& counter) {
-  auto without_remainders = [](const Expr& part) {
-    bool wraps = part.is(Op::Rem) || part.is(Op::FloorMod) || part.is(Op::And);
-    return wraps ? data_var("remainder", part->dtype, part->lanes) : part;
+  auto without_limits = [](const Expr& part) {
+    bool limits = is_division(part->op) || part.is(Op::Min) || part.is(Op::Max) || part.is(Op::And) ||
+                  part.is(Op::Shr) || part.is(Op::Select);
+    return limits ? data_var("limited", part->dtype, part->lanes) : part;
   };
-  return uses(index, counter) && uses(rewrite(index, without_remainders), counter);
+  return uses(index, counter) && uses(rewrite(index, without_limits), counter);
 }
 
 // One trip through a tensor ends soon enough. A loop that makes many, or that no tensor bounds, may not.

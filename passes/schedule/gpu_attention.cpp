@@ -302,7 +302,7 @@ Offers gpu_attention(const Node& bundle) {
     Step step =
         gpu_kernel(count_blocks_of(*form), kCoreThreads, boolean(true), std::bind_front(&AttentionWriter::run, &writer),
                    known, cost_of_attention(*form, tile, bundle, known));
-    // Few enough blocks for indices to fit 32 bits.
+    // With few enough blocks, most indices fit 32 bits.
     constexpr int64_t kMostBlocksInOneTile = UINT16_MAX;
     const Expr keys = count_points(form->scoring.columns);
     const Expr blocks = count_blocks_of(*form);

@@ -39,6 +39,8 @@ void narrow_indices(Body& kernel, const Expr& condition) {
   Facts facts;
   facts.assume(condition);
   facts.enter_loop(blocks->axis);
+  // With a block to run, no factor of a bounded product is 0, and so each is bounded too.
+  facts.assume(condition);
   ExprMap<Expr> bounded;
   auto consider = [&](const Expr& size) {
     if (Interval range = facts.range(size); range.within(kNarrowSize)) bounded[size] = with_visible_bound(size, range);

@@ -219,6 +219,9 @@ INSTANTIATE_TEST_SUITE_P(
     Of, Cancelling,
     ::testing::Values(R"(i in range(T.Cast("int64", x[1, 2]) << 57): x[0, 0] = T.sin(x[0, 0]))",
                       R"(i in range(T.Cast("int64", x[1, 2]) << 57): x[0, i % 3] = T.sin(x[0, 0]))",
+                      R"(i, j in T.grid(T.Cast("int64", x[1, 2]) << 57, T.min(T.Cast("int64", x[1, 1]), 2)): )"
+                      R"(x[0, j] = T.sin(x[0, T.min(i, 2)] + x[0, 1 - j]))",
+                      R"(i in range(T.Cast("int64", x[1, 2]) << 57): x[0, 0] = T.sin(x[0, 0] + x[1, i >> 59]))",
                       R"(i, j, k, l, m in T.grid(2, 4000, 4000, 4000, 4000): x[0, 0] = T.sin(x[0, 0]))"));
 
 TEST_P(Cancelling, StopsACountedLoop) {

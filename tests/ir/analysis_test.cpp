@@ -58,6 +58,11 @@ TEST_F(Analysis, ABoundOnAProductHoldsForItsFactorsOnlyIfNoneIsZero) {
   EXPECT_EQ(nonzero.range(m).high, 100);
 }
 
+TEST_F(Analysis, AHashOfAFixedIndexAndASizeMayWrap) {
+  EXPECT_TRUE(facts.proves(0 <= i * j * (int64_t{1} << 30)));
+  EXPECT_FALSE(facts.proves(0 <= i * j * (int64_t{1} << 40)));
+}
+
 TEST_F(Analysis, LeavesFloatIdentitiesAlone) {
   Expr f = data_var("f", DType::Float32);
   for (const Expr& expr : {f + 0, f * 0, binary(Op::Sub, f, f), eq(f, f), (f + 1) + 2})

@@ -147,7 +147,7 @@ TEST(InlineStages, ReadsATablesRowsInPlaceAlongABroadcast) {
                          make_tensor(DType::Int64, {5}, rows)})[0];
   };
   EXPECT_EQ(values_of(run({0, 8, 2, 2, 7})).at(6 * 64 + 3), 1 + 8 * 64 + 3);
-  EXPECT_THAT(error_from([&] { run({0, 9, 2, 2, 7}); }), HasSubstr("9"));
+  EXPECT_THAT(error_from([&] { run({0, 9, 2, 2, 7}); }), HasSubstr("index 9"));
 }
 
 const std::string kFlattenedSentences = R"(
@@ -286,6 +286,14 @@ std::string scheduled(const std::string& script, const std::string& target) {
   for (size_t at = 0; (at = text.find("(private=True)")) != std::string::npos;)
     text.erase(at, strlen("(private=True)"));
   return text;
+}
+
+TEST(ScheduledKernels, DivideIn32BitsInAVariantForSmallSizes) {
+  const std::string script = returning("x: R.Tensor(('b', 40, 'n'), 'float32')", {"R.sum(x, axis=1)"});
+  const std::string source = parse_program("test.py", script, {})->emit("cuda:kernels");
+  const size_t second = source.find("__global__", source.find("__global__") + 1);
+  EXPECT_THAT(source.substr(0, second), AllOf(HasSubstr("u32(position_) /"), Not(HasSubstr("u64(position_) /"))));
+  EXPECT_THAT(source.substr(source.rfind("__global__")), HasSubstr("u64(position_) /"));
 }
 
 TEST(ScheduledKernels, ReadBack) {

@@ -238,7 +238,7 @@ std::vector<Example> products_of_halves() {
        on_cores, matrices({{5, 7}}), matrices({{56, 56}})},
       // The images fill whole tiles, which then have no masks.
       {"HalfImages",
-       of_factors("('m', 8, 17, 8)", "(1, 2, 8, 16)", "R.nn.conv2d(a, b, data_layout='NHWC', kernel_layout='HWIO')",
+       of_factors("('m', 8, 17, 8)", "(1, 2, 8, 24)", "R.nn.conv2d(a, b, data_layout='NHWC', kernel_layout='HWIO')",
                   "float16"),
        on_cores, matrices({{1}, {0}}), matrices({{64}, {130}})},
       {"HalfSentences", of_factors("('m', 'n', 24)", "(24, 40)", "R.matmul(a, b)", "float16"), on_cores,

@@ -282,6 +282,14 @@ class GraphCacheLimits : public ::testing::Test {
     return made;
   }
 
+  // Of ten launches, the first takes the address of a buffer.
+  vm::LaunchRun shaped(int blocks, int64_t buffer = 0) const {
+    vm::LaunchRun run;
+    for (int launch = 0; launch < 10; ++launch)
+      run.append({this, blocks, 1, std::array{((launch == 0 ? buffer : 0) + 1) << 40}}, "kernel");
+    return run;
+  }
+
   // Returns how many had a graph in the last round.
   size_t cycle(const std::vector<vm::LaunchRun>& all) {
     size_t found = 0;
@@ -296,24 +304,32 @@ class GraphCacheLimits : public ::testing::Test {
 };
 
 TEST_F(GraphCacheLimits, MoreRunsThanFitDoNotEvictEachOther) {
-  EXPECT_EQ(cycle(runs(200, 2, 0)), vm::GraphCache::kMostGraphs);
+  EXPECT_EQ(cycle(runs(300, 2, 0)), vm::GraphCache::kMostGraphs);
   EXPECT_EQ(counts.graphs_built, vm::GraphCache::kMostGraphs);
 }
 
 TEST_F(GraphCacheLimits, GraphsOutOfUseMakeWay) {
-  EXPECT_EQ(cycle(runs(50, 256, 0)), vm::GraphCache::kMostNodes / 256);
-  EXPECT_EQ(cycle(runs(20, 200, 50)), 20);
+  EXPECT_EQ(cycle(runs(100, 256, 0)), vm::GraphCache::kMostNodes / 256);
+  EXPECT_EQ(cycle(runs(20, 200, 100)), 20);
   EXPECT_LE(InterpretedGpu::get().graph_nodes, vm::GraphCache::kMostNodes);
 }
 
-TEST_F(GraphCacheLimits, ManyShapesShareAFewGraphs) {
-  std::vector<vm::LaunchRun> shapes(30);
-  for (int blocks = 1; vm::LaunchRun & run : shapes) {
-    for (int launch = 0; launch < 10; ++launch) run.append({this, blocks, 1}, "kernel");
-    ++blocks;
+TEST_F(GraphCacheLimits, ShapesThatComeBackGetAGraphEachWhateverTheirAddresses) {
+  for (int round = 0; round < kWarmUpCalls; ++round) {
+    counts.patched_launches = 0;
+    for (int blocks = 1; blocks <= 30; ++blocks) cache.find(shaped(blocks, round));
   }
-  EXPECT_EQ(cycle(shapes), shapes.size());
-  EXPECT_EQ(counts.graphs_built, vm::GraphCache::kMostVariants);
+  EXPECT_EQ(counts.graphs_built, 30);
+  EXPECT_EQ(counts.patched_launches, 30);
+}
+
+TEST_F(GraphCacheLimits, ManyShapesLeaveRoomForOtherKernels) {
+  std::vector<vm::LaunchRun> all;
+  for (int blocks = 1; blocks <= 250; ++blocks) all.push_back(shaped(blocks));
+  EXPECT_EQ(cycle(all), all.size());
+  EXPECT_EQ(counts.graphs_built, vm::GraphCache::kMostGraphs / 4 * 3);
+  ir::append(all, runs(40, 2, 0));
+  EXPECT_EQ(cycle(all), all.size());
 }
 
 }  // namespace

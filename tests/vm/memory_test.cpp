@@ -76,7 +76,7 @@ class Module:
   };
   EXPECT_GT(allocations_in_round(), 0);
   // On a GPU, each size comes to have a graph of its own.
-  for (int round = 0; round < (GetParam() == Backend::Cpu ? 1 : 200); ++round) allocations_in_round();
+  for (int round = 0; round < (GetParam() == Backend::Cpu ? 0 : 200); ++round) allocations_in_round();
   int64_t reserved = Memory::host().use().reserved;
   for (int round = 0; round < 5; ++round) EXPECT_EQ(allocations_in_round(), 0);
   EXPECT_EQ(Memory::host().use().reserved, reserved);

@@ -35,7 +35,8 @@ class Shortcuts : public ::testing::Test {
   std::optional<vm::PlanShortcut> find(int64_t size) const {
     std::vector<uint32_t> plan = code;
     encode(plan, Opcode::LeaveRegion, {{0}});
-    return vm::PlanShortcut::find(plan, 0, registers(size));
+    std::vector<int64_t> scalars = registers(size);
+    return vm::PlanShortcut::find(plan, 0, scalars);
   }
 
   // The kernel and the blocks of each launch.

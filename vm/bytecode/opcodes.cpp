@@ -16,14 +16,13 @@ constexpr std::array kDescriptions = {
 #define WEFT_DESCRIBE(name, mnemonic, operands) Description{mnemonic, operands},
     WEFT_OPCODES(WEFT_DESCRIBE)};
 
-std::vector<Operand> operands_of(Opcode opcode) {
-  std::vector<Operand> operands;
+void describe_operands(Opcode opcode, std::vector<Operand>& operands) {
+  operands.clear();
   bool is_list = false;
   for (char kind : kDescriptions[static_cast<size_t>(opcode)].operands) {
     if (kind != '*') operands.push_back({kind, is_list, {}});
     is_list = kind == '*';
   }
-  return operands;
 }
 
 }  // namespace
@@ -31,7 +30,8 @@ std::vector<Operand> operands_of(Opcode opcode) {
 std::string_view mnemonic(Opcode opcode) { return kDescriptions[static_cast<size_t>(opcode)].mnemonic; }
 
 void encode(std::vector<uint32_t>& code, Opcode opcode, const std::vector<std::vector<uint32_t>>& operands) {
-  std::vector<Operand> expected = operands_of(opcode);
+  std::vector<Operand> expected;
+  describe_operands(opcode, expected);
   invariant(operands.size() == expected.size(), "an instruction has the wrong number of operands");
   code.push_back(static_cast<uint32_t>(opcode));
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -41,7 +41,7 @@ void encode(std::vector<uint32_t>& code, Opcode opcode, const std::vector<std::v
   }
 }
 
-Instruction decode_at(std::span<const uint32_t> code, size_t position) {
+void decode_at(std::span<const uint32_t> code, size_t position, Instruction& into) {
   size_t next = position + 1;
   if (code[position] >= kDescriptions.size())
     fail("at {}: unknown opcode {}; the file may need a newer Weft", position, code[position]);
@@ -51,15 +51,17 @@ Instruction decode_at(std::span<const uint32_t> code, size_t position) {
     next += count;
     return code.subspan(next - count, count);
   };
-  std::vector<Operand> operands = operands_of(opcode);
-  for (Operand& operand : operands) operand.words = take(operand.is_list ? take(1)[0] : 1);
-  return {opcode, position, next, std::move(operands)};
+  describe_operands(opcode, into.operands);
+  for (Operand& operand : into.operands) operand.words = take(operand.is_list ? take(1)[0] : 1);
+  into.opcode = opcode;
+  into.position = position;
+  into.next = next;
 }
 
 std::vector<Instruction> decode(std::span<const uint32_t> code) {
   std::vector<Instruction> instructions;
   for (size_t next = 0; next < code.size(); next = instructions.back().next)
-    instructions.push_back(decode_at(code, next));
+    decode_at(code, next, instructions.emplace_back());
   return instructions;
 }
 

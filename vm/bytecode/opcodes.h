@@ -112,8 +112,9 @@ std::string_view mnemonic(Opcode opcode);
 /// Appends an instruction. Each operand is one word, or the items of a list.
 void encode(std::vector<uint32_t>& code, Opcode opcode, const std::vector<std::vector<uint32_t>>& operands);
 
-/// Both throw if an opcode is unknown or an instruction runs past the end.
-Instruction decode_at(std::span<const uint32_t> code, size_t position);
+/// Throws if an opcode is unknown or an instruction runs past the end.
 std::vector<Instruction> decode(std::span<const uint32_t> code);
+/// The same for one instruction. It uses the memory that `into` has.
+void decode_at(std::span<const uint32_t> code, size_t position, Instruction& into);
 
 }  // namespace weft::bytecode

@@ -18,7 +18,9 @@ constexpr double kBuildNodeUs = 11;
 
 // Patches this cheap, as for the few nodes that touch inputs and results, are not worth another graph's memory.
 constexpr double kNegligiblePatchUs = 2;
-constexpr size_t kMostDebts = 256;
+constexpr size_t kMostDebts = 512;
+// A size that is mistaken for an address, or the reverse, costs only patches.
+constexpr int64_t kLowestAddress = int64_t{1} << 32;
 
 uint64_t mix(uint64_t hash, uint64_t word) { return (std::rotl(hash, 29) ^ word) * 0x9e3779b97f4a7c15; }
 
@@ -41,16 +43,21 @@ void LaunchRun::append(const GpuLaunch& launch, const char* name) {
   auto first_word = static_cast<uint32_t>(words_.size());
   words_.push_back(launch.blocks);
   // Not `insert`: a call to memmove costs more than these few words.
-  for (int64_t argument : launch.arguments) words_.push_back(argument);
+  uint64_t sizes = launch.blocks;
+  for (int64_t argument : launch.arguments) {
+    words_.push_back(argument);
+    if (argument < kLowestAddress) sizes = std::rotl(sizes, 11) + argument;
+  }
   nodes_.push_back(
       {launch.kernel, name, launch.threads, first_word, static_cast<uint32_t>(1 + launch.arguments.size())});
   kernels_hash_ = mix(kernels_hash_, reinterpret_cast<uintptr_t>(launch.kernel));
+  shape_hash_ = mix(shape_hash_, kernels_hash_ + sizes);
 }
 
 void LaunchRun::clear() {
   nodes_.clear();
   words_.clear();
-  kernels_hash_ = 0;
+  kernels_hash_ = shape_hash_ = 0;
 }
 
 GpuLaunch LaunchRun::operator[](size_t index) const {
@@ -90,12 +97,19 @@ const GraphCache::Entry* GraphCache::find(const LaunchRun& run, bool at_any_cost
 GraphCache::Entry* GraphCache::choose(const LaunchRun& run, bool at_any_cost) {
   std::array<Entry*, kMostVariants> variants{};
   size_t count = 0;
+  Entry* spare = nullptr;
+  Entry* oldest = nullptr;
   for (Entry& entry : entries_) {
-    if (!entry.run.has_kernels_of(run)) continue;
+    if (entry.run.kernels_hash() != run.kernels_hash()) continue;
+    if (spare == nullptr || entry.last_lent > spare->last_lent) spare = &entry;
+    if (oldest == nullptr || entry.last_used < oldest->last_used) oldest = &entry;
+    if (entry.run.shape_hash() != run.shape_hash() || !entry.run.has_kernels_of(run)) continue;
     if (entry.run.equals(run)) return &entry;
-    variants.at(count++) = &entry;
+    if (count < kMostVariants) variants.at(count++) = &entry;
   }
   if (count > 0) return choose_variant(run, {variants.data(), count});
+  if (spare != nullptr && spare->run.has_kernels_of(run) && oldest->run.has_kernels_of(run))
+    return choose_for_new_shape(run, *spare, *oldest);
   if (at_any_cost) {
     make_room(std::min(run.size(), kMostNodes), now_);
     return build(run);
@@ -118,6 +132,23 @@ GraphCache::Entry* GraphCache::choose_variant(const LaunchRun& run, std::span<En
   Entry* oldest = *std::ranges::min_element(variants, {}, &Entry::last_used);
   if (oldest->last_used < *since) return patch(*oldest, run);
   return variants.size() < kMostVariants && make_room(run.size(), *since) ? build(run) : patch(*closest, run);
+}
+
+// Shapes that have no graph share one, and leave the others as they are.
+GraphCache::Entry* GraphCache::choose_for_new_shape(const LaunchRun& run, Entry& spare, Entry& oldest) {
+  const double us = patch_us(spare.run, run);
+  if (std::optional<int64_t> since = us > kNegligiblePatchUs ? add_debt(run.shape_hash(), us, run) : std::nullopt) {
+    if (oldest.last_used < *since) return patch(oldest, run);
+    if (has_room_for_a_shape(run.size())) return build(run);
+  }
+  spare.last_lent = now_;
+  return patch(spare, run);
+}
+
+// Some room stays for other kernels, which would lose much more for want of a graph.
+bool GraphCache::has_room_for_a_shape(size_t nodes) const {
+  for (const Entry& entry : entries_) nodes += entry.run.size();
+  return entries_.size() < kMostGraphs / 4 * 3 && nodes <= kMostNodes / 4 * 3;
 }
 
 // A graph is built once going without it has cost as much as building it. A run that seldom repeats thus pays nothing,

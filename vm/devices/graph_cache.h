@@ -19,6 +19,8 @@ class LaunchRun {
   const char* name(size_t index) const { return nodes_[index].name; }
   /// Equal for runs of the same kernels, whatever their grids and arguments.
   uint64_t kernels_hash() const { return kernels_hash_; }
+  /// Equal if they also have the same grids and sizes, whatever their addresses.
+  uint64_t shape_hash() const { return shape_hash_; }
   uint64_t hash() const;
 
   bool has_kernels_of(const LaunchRun& other) const;
@@ -39,14 +41,15 @@ class LaunchRun {
   /// For each launch, its blocks and then its arguments.
   std::vector<int64_t> words_;
   uint64_t kernels_hash_ = 0;
+  uint64_t shape_hash_ = 0;
 };
 
 class GraphCache {
  public:
-  static constexpr size_t kMostGraphs = 128;
+  static constexpr size_t kMostGraphs = 256;
   /// Each takes about 2.3 kB of the GPU's memory.
-  static constexpr size_t kMostNodes = 8192;
-  /// Graphs of the same kernels, for a caller who alternates between shapes or sets of buffers.
+  static constexpr size_t kMostNodes = 16384;
+  /// Graphs of the same kernels and shape, for a caller who alternates between sets of buffers.
   static constexpr size_t kMostVariants = 8;
 
   struct Entry {
@@ -55,6 +58,8 @@ class GraphCache {
     LaunchRun run;
     std::string name;
     int64_t last_used = 0;
+    /// When it was last patched for a shape that had no graph.
+    int64_t last_lent = 0;
   };
 
   GraphCache(GpuStream& stream, GraphCounts& counts) : stream_(stream), counts_(counts) {}
@@ -74,6 +79,8 @@ class GraphCache {
 
   Entry* choose(const LaunchRun& run, bool at_any_cost);
   Entry* choose_variant(const LaunchRun& run, std::span<Entry* const> variants);
+  Entry* choose_for_new_shape(const LaunchRun& run, Entry& spare, Entry& oldest);
+  bool has_room_for_a_shape(size_t nodes) const;
   std::optional<int64_t> add_debt(uint64_t hash, double lost_us, const LaunchRun& run);
   bool make_room(size_t nodes, int64_t idle_since);
   Entry* build(const LaunchRun& run);
