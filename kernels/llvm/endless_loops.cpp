@@ -44,13 +44,16 @@ double turns_in(const Body& body, const Turns& turns) {
 }
 
 // A remainder, a quotient or a clamp of the counter may stay within a tensor for ever.
-bool advances_with(const Expr& index, const Expr& counter) {
-  auto without_limits = [](const Expr& part) {
-    bool limits = is_division(part->op) || part.is(Op::Min) || part.is(Op::Max) || part.is(Op::And) ||
-                  part.is(Op::Shr) || part.is(Op::Select);
+bool advances_with(const Expr& index, const Axis& axis) {
+  auto is_own_end = [&](const Expr& limit) {
+    return any_node(limit, [&](const Expr& part) { return part.is(Op::Var) && uses(axis.extent, part); });
+  };
+  auto without_limits = [&](const Expr& part) {
+    bool limits = is_division(part->op) || part.is(Op::And) || part.is(Op::Shr) || part.is(Op::Select) ||
+                  part.is(Op::Max) || (part.is(Op::Min) && !is_own_end(part[1]));
     return limits ? data_var("limited", part->dtype, part->lanes) : part;
   };
-  return uses(index, counter) && uses(rewrite(index, without_limits), counter);
+  return uses(index, axis.var) && uses(rewrite(index, without_limits), axis.var);
 }
 
 // One trip through a tensor ends soon enough. A loop that makes many, or that no tensor bounds, may not.
@@ -59,10 +62,10 @@ bool may_be_endless(const For& loop, const Turns& turns) {
     return turns.at(loop.axis.var) * inner > kManyTurns * kManyTurns;
   if (turns.at(loop.axis.var) <= kManyTurns) return false;
   bool indexes = any_stmt(loop.body, [&](const Stmt& stmt) {
-    return stmt.as<Let>() && stmt.as<Let>()->value->is_index && advances_with(stmt.as<Let>()->value, loop.axis.var);
+    return stmt.as<Let>() && stmt.as<Let>()->value->is_index && advances_with(stmt.as<Let>()->value, loop.axis);
   });
   visit(loop.body,
-        [&](const Expr& node) { indexes |= !indexes && node.is(Op::Load) && advances_with(node, loop.axis.var); });
+        [&](const Expr& node) { indexes |= !indexes && node.is(Op::Load) && advances_with(node, loop.axis); });
   return !indexes;
 }
 
