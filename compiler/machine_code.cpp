@@ -18,9 +18,21 @@ using Job = std::function<void()>;
 // Fixed, so that the file is the same however many cores built it.
 constexpr size_t kKernelsPerUnit = 8;
 
-std::vector<Unit> cut_into_units(const Unit& kernels) {
-  std::vector<Unit> units((kernels.size() + kKernelsPerUnit - 1) / kKernelsPerUnit);
-  for (size_t i = 0; i < kernels.size(); ++i) units[i / kKernelsPerUnit].push_back(kernels[i]);
+std::vector<Unit> cut_into_units(const Unit& kernels, size_t each = kKernelsPerUnit) {
+  std::vector<Unit> units((kernels.size() + each - 1) / each);
+  for (size_t i = 0; i < kernels.size(); ++i) units[i / each].push_back(kernels[i]);
+  return units;
+}
+
+// A kernel for the tensor cores is slow to compile, and for Hopper is compiled twice. So those keep to themselves, in
+// units for many cores to share.
+std::vector<Unit> cuda_units(const Unit& kernels) {
+  constexpr size_t kEnoughUnits = 16;
+  Unit slow;
+  Unit others;
+  for (const ir::LoopFunction* kernel : kernels) (uses_tensor_cores(kernel->body) ? slow : others).push_back(kernel);
+  std::vector<Unit> units = cut_into_units(slow, std::min(slow.size() / kEnoughUnits + 1, kKernelsPerUnit));
+  ir::append(units, cut_into_units(others));
   return units;
 }
 
@@ -60,10 +72,7 @@ int sm_of_ptx(const std::vector<int>& sms) {
 }
 
 void plan_cuda_code(passes::Assembly& assembly, const std::vector<int>& sms, bool defer, std::vector<Job>& jobs) {
-  Unit all = kernels_for(assembly, DeviceKind::Cuda);
-  // For Hopper, a unit that uses the tensor cores is compiled twice, so there should be few.
-  std::ranges::stable_partition(all, [](const ir::LoopFunction* kernel) { return uses_tensor_cores(kernel->body); });
-  for (const Unit& unit : cut_into_units(all)) {
+  for (const Unit& unit : cuda_units(kernels_for(assembly, DeviceKind::Cuda))) {
     for (const ir::LoopFunction* kernel : unit)
       assembly.tables.kernels[kernel - assembly.kernels.data()]->unit = assembly.tables.cuda.size();
     schema::CudaUnitT* stored = assembly.tables.cuda.emplace_back(std::make_unique<schema::CudaUnitT>()).get();

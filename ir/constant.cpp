@@ -39,10 +39,8 @@ int64_t Constant::size_bytes() const { return checked_size_bytes(dtype(), shape(
 void Constant::write_to(char* bytes) const {
   if (rounded_to) {
     Tensor rounded = Tensor::empty(*rounded_to, given.shape());
-    const void* floats = given.data();
-    void* halves = rounded.data();
-    for (int64_t i = 0, count = given.size(); i < count; ++i)
-      write_element(*rounded_to, halves, i, read_element(DType::Float32, floats, i));
+    round_to_halves(*rounded_to, {static_cast<const float*>(given.data()), static_cast<size_t>(given.size())},
+                    static_cast<uint16_t*>(rounded.data()));
     return Constant{rounded, order, panel_width}.write_to(bytes);
   }
   const auto* source = static_cast<const char*>(given.data());

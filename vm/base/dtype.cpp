@@ -132,6 +132,21 @@ void write_element(DType dtype, void* data, int64_t index, Scalar value) {
   }
 }
 
+void round_to_halves(DType half, std::span<const float> values, uint16_t* into) {
+  const HalfFormat format = half_format(half);
+  const int dropped = 23 - format.mantissa_bits;
+  const auto rebias = static_cast<uint32_t>(127 - format.max_exponent) << 23;
+  const auto normal_span = static_cast<uint32_t>(2 * format.max_exponent) << 23;
+  for (float value : values) {
+    const auto bits = std::bit_cast<uint32_t>(value);
+    const uint32_t magnitude = (bits & 0x7fffffff) - rebias;
+    // Among the half's normal numbers, ties go to even by one addition, which may carry as far as infinity.
+    const uint32_t rounded = (magnitude + (1U << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped;
+    const bool is_normal = magnitude - (1U << 23) < normal_span;
+    *into++ = is_normal ? static_cast<uint16_t>((bits >> 16 & 0x8000) | rounded) : encode_half(format, value);
+  }
+}
+
 std::string scalar_text(DType dtype, Scalar value) {
   if (dtype == DType::Bool) return value.bits != 0 ? "True" : "False";
   if (dtype == DType::UInt64) return std::to_string(value.as_unsigned());

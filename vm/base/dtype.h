@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "weft/tensor.h"
@@ -52,6 +53,8 @@ Scalar highest_value(DType dtype);
 
 Scalar read_element(DType dtype, const void* data, int64_t index);
 void write_element(DType dtype, void* data, int64_t index, Scalar value);
+/// As `write_element` would, but faster.
+void round_to_halves(DType half, std::span<const float> values, uint16_t* into);
 
 /// The shortest text that reads back as the same value.
 std::string scalar_text(DType dtype, Scalar value);
