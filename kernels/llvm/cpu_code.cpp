@@ -23,6 +23,7 @@
 #include <set>
 
 #include "kernels/llvm/kernel_builder.h"
+#include "kernels/llvm/loop_weights.h"
 #include "vm/base/host_cpu.h"
 #include "vm/base/runtime_imports.h"
 
@@ -77,6 +78,7 @@ void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
   passes.addPass(llvm::GVNPass());
   passes.addPass(llvm::InstCombinePass());
   passes.addPass(llvm::SimplifyCFGPass());
+  passes.addPass(WeighLoops());
 
   llvm::ModulePassManager all;
   all.addPass(llvm::AlwaysInlinerPass());
