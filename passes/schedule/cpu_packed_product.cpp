@@ -130,7 +130,8 @@ class PackedProductWriter {
 
   Body write_kernel() {
     Body out;
-    Expr rows = named(out, "rows", count_points(product_.rows));
+    Expr rows = all_rows_ = named(out, "rows", count_points(product_.rows));
+    pace_ = named(out, "pace", ceil_div(tile_width_ * strip_rows_, maximum(rows, strip_rows_)));
     Expr strips = named(out, "strips", ceil_div(rows, strip_rows_));
     Expr wanted = minimum(divide_up(2 * kEnoughTasks, groups_), floor_div(strips, kFewestStrips));
     Expr cuts = named(out, "cuts", maximum(maximum(ceil_div(strips, kMostStrips), wanted), 1));
@@ -297,7 +298,7 @@ class PackedProductWriter {
     }
     out.emplace_back(std::move(start));
 
-    Body step = prefetch_weights(strip, place, rows);
+    Body step = prefetch_weights(strip, place, steps, rows);
     Buffer weights = add_array(step, "weights", dtype, tile_width_);
     for (int64_t j = 0; j < vectors_; ++j) {
       step.emplace_back(in_lanes(lanes_, [&](const Expr& lane) {
@@ -320,20 +321,31 @@ class PackedProductWriter {
     return out;
   }
 
-  // Each full strip asks for one line of every row of the next chunk. A row or two use up weights as fast as memory
-  // gives them, and ask for all.
-  Body prefetch_weights(const Strip& strip, const Place& place, int64_t rows) const {
+  // Each full strip asks for one line of every row of the next chunk. Strips too few to cover it that way each ask for
+  // a part of it, in order. A row or two use up weights as fast as memory gives them, and ask for their own.
+  Body prefetch_weights(const Strip& strip, const Place& place, const Axes& steps, int64_t rows) const {
     constexpr int64_t kLinesAhead = 64;
     if (groups_ == 1 && chunks_ == 1) return {};
-    int64_t line = kCacheLineBytes / bytes_of(right_.access->dtype);
-    if (rows <= 2)
-      return prefetch_lines({right_.access}, {{right_.column, place.column + kLinesAhead * line}}, tile_width_);
-    if (rows < strip_rows_) return {};
+    const int64_t line = kCacheLineBytes / bytes_of(right_.access->dtype);
+    const int64_t lines = divide_up(tile_width_, line);
+    auto ask = [&](const Expr& column, int64_t count = 1) {
+      return prefetch_lines({right_.access}, {{right_.column, column}}, count);
+    };
+    Body own = ask(place.column + kLinesAhead * line, tile_width_);
+    // A single row has no time for a branch.
+    if (rows == 1) return own;
     // After a panel's last chunk comes the first of the panel that has its place in the next group.
     Expr skipped = select(eq(strip.chunk, chunks_ - 1), (group_panels_ - 1) * depth_, 0);
-    Expr ahead = (chunk_points() + skipped) * right_.width + place.column +
-                 floor_mod(strip.number, divide_up(tile_width_, line)) * line;
-    return prefetch_lines({right_.access}, {{right_.column, ahead}}, 1);
+    Expr next = (chunk_points() + skipped) * right_.width;
+    Body out = rows == strip_rows_ ? ask(next + place.column + floor_mod(strip.number, lines) * line) : Body{};
+    if (rows < lines * strip_rows_) {
+      Expr part = next + (place.column + strip.number * pace_) * chunk_points() +
+                  flatten_index(vars_of(steps), extents_of(steps)) * (pace_ - right_.width);
+      Body in_order;
+      for (int64_t i = 0; i < lines; ++i) append(in_order, ask(part + floor_div(i * pace_, lines)));
+      out = {If{all_rows_ < lines * strip_rows_, std::move(in_order), std::move(out)}};
+    }
+    return rows == 2 ? Body{If{eq(all_rows_, 2), std::move(own), std::move(out)}} : out;
   }
 
   Body write_results(const Strip& strip) const {
@@ -373,6 +385,9 @@ class PackedProductWriter {
   /// A task takes a group of panels, which is one unless they are small or narrow.
   const int64_t groups_;
   const int64_t group_panels_;
+  Expr all_rows_;
+  /// The weights that a strip must ask for in each step, for all strips together to cover a chunk.
+  Expr pace_;
   Buffer sums_;
   Buffer widened_right_;
 };

@@ -1,5 +1,6 @@
 """Packed weights and channels-last tensors, on each width of vector, against ONNX Runtime."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +32,24 @@ def images(channels):
 def test_every_number_of_rows(target, depth, columns):
     text = f"g (float[n, {depth}] x) => (float[?, ?] y) {{ p = Gemm<transB = 1>(x, w, b) y = Relu(p) }}"
     source = model(text, w=normal(columns, depth), b=normal(columns))
-    check(source, target, [[normal(n, depth)] for n in [*range(1, 18), 0, 264, 265, 700]])
+    check(source, target, [[normal(n, depth)] for n in [*range(1, 26), 0, 264, 265, 700]])
 
 
 @pytest.mark.parametrize("rows", [1, 5, 49])
 def test_a_fixed_number_of_rows(target, rows):
     source = model("g (float[n, 40] x) => (float[?, ?] y) { y = MatMul(x, w) }", w=normal(40, 72))
     check(source, target, [[normal(rows, 40)]], define={"n": rows})
+
+
+@pytest.mark.parametrize("rows", [16, 128])
+def test_sums_stay_in_registers_beside_a_long_epilogue(target, rows, tmp_path):
+    text = f"g (float[{rows}, 384] x) => (float[?, ?] y) {{ p = Gemm(x, w, b) y = Gelu(p) }}"
+    source = saved(model(text, w=normal(384, 1536), b=normal(1536)), tmp_path / "model.onnx")
+    assembly = tool("vmcompile", source, "--target", target, "--emit", "asm")
+    loops = [body for _, body in re.findall(r"(\.LBB\w+):((?:\n\t.*)+?)\n\tj\w+\t\1\n", assembly)]
+    sums = [body for body in loops if "prefetch" in body]
+    assert sums
+    assert not [line for body in sums for line in re.findall(r"mm\d+, -?\d*\(%r[sb]p\)", body)]
 
 
 def test_weights_for_each_item_of_a_batch(target):
